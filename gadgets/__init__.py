@@ -1,0 +1,1 @@
+"""One gadget a file: thin stream adapters around the stages of `ksregnet_core`."""

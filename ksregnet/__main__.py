@@ -1,0 +1,5 @@
+"""`python -m ksregnet` is the `ksregnet` command."""
+
+from ksregnet.cli import main
+
+main()

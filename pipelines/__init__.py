@@ -1,0 +1,1 @@
+"""The Gadgetron XML files, the loader that builds a chain from one, and what feeds and drains a chain."""
