@@ -1,0 +1,53 @@
+"""A quick, coarse look at everything that the spokes cover: enough for coil maps, and to find the signal's extent."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ksregnet_core.encoding.coils import bright_level, root_sum_of_squares
+from ksregnet_core.geometry import Geometry, Shape
+from ksregnet_core.prior.lead_in import LeadIn, Star
+from ksregnet_core.prior.solver import NormalEquations
+
+VOXEL_MM = 6.0
+FEWEST_VOXELS = 32  # across the user's image, however small it is
+ITERATIONS = 4
+SIGNAL = 0.1  # of the bright level: anything fainter may be a streak
+ABOVE_BACKGROUND = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    coil_images: np.ndarray  # (z, coil, y, x), with the image's voxel n // 2
+    spacing_mm: np.ndarray
+
+    def shape_to_hold_signal(self, geometry: Geometry, covered: Shape) -> Shape:
+        """The user's grid, grown about voxel n // 2 as far as there is signal, and no further than `covered`."""
+        size = root_sum_of_squares(self.coil_images)
+        bright = bright_level(size)
+        signal = size > np.clip(ABOVE_BACKGROUND * np.quantile(size, 0.2), SIGNAL * bright, bright / 2)
+        offsets = (np.argwhere(signal) - np.array(size.shape) // 2) * self.spacing_mm / geometry.spacing_mm
+        needed = np.maximum(-2 * offsets.min(0).round(), 2 * offsets.max(0).round() + 1)
+        z, y, x = np.clip(needed, geometry.shape, covered).astype(int).tolist()
+        return z, y, x
+
+
+def survey(lead_in: LeadIn, geometry: Geometry, covered: Shape) -> Survey:
+    """Reconstruct each coil over `covered` voxels of `geometry`, from the middle of each spoke."""
+    factors = np.maximum(
+        np.minimum(VOXEL_MM / np.array(geometry.spacing_mm), np.array(geometry.shape) / FEWEST_VOXELS), 1
+    )
+    factors[: 3 - lead_in.axes] = 1
+    z, y, x = np.ceil(covered / factors).astype(int).tolist()
+    coarse = lead_in.each(lambda star: _coarsened(star, factors[::-1][: lead_in.axes]))
+    return Survey(NormalEquations(coarse, (z, y, x)).coil_images(ITERATIONS), factors * geometry.spacing_mm)
+
+
+def _coarsened(star: Star, factors: np.ndarray) -> Star:
+    """The star for voxels `factors` (x, y(, z)) times as large, tapered so that edges do not ring."""
+    reach = 0.5 / np.linalg.norm(star.steps * factors, axis=1)
+    first, last = np.min(star.centres - reach), np.max(star.centres + reach)
+    star = star.samples(slice(max(int(first), 0), int(last) + 2))
+    trajectory = star.trajectory * factors.astype(np.float32)
+    taper = np.cos(np.pi * np.minimum(np.linalg.norm(trajectory, axis=-1), 0.5)) ** 2
+    return Star(star.kspace * taper, trajectory, star.times_s)
