@@ -8,7 +8,7 @@ from ksregnet_core.errors import InputError
 from ksregnet_core.geometry import Shape
 
 EMPTY_COIL = 1e-4  # a virtual coil with less than this share of the power carries nothing
-MAP_SCALES_MM = (96, 48, 24, 24, 12, 12, 6, 6)  # Gaussian neighbourhoods, one for each power iteration
+MAP_SCALES_MM = (96, 48, 24, 12, 6, 6, 4, 4)  # Gaussian neighbourhoods, one for each power iteration
 FAINT = 0.08  # of the bright level: fainter voxels say little about the coils
 INERTIA = 0.05  # how much a wider neighbourhood's answer counts, against a neighbourhood full of tissue
 

@@ -7,6 +7,8 @@ import numpy as np
 from ksregnet_core.encoding import coils
 from ksregnet_core.errors import InputError
 from ksregnet_core.geometry import Geometry, Shape, central
+from ksregnet_core.prior.delays import delayed, estimate_delays
+from ksregnet_core.prior.gating import end_exhale
 from ksregnet_core.prior.lead_in import LeadIn, Star, split
 from ksregnet_core.prior.model import Prior, mix_coils
 from ksregnet_core.prior.noise import noise_level
@@ -15,7 +17,7 @@ from ksregnet_core.prior.survey import survey
 
 VIRTUAL_COILS = 8
 COMPRESSION_SPOKES = 400  # enough to learn how the coils overlap
-ITERATIONS = 5
+ITERATIONS = 10
 
 
 def reconstruct_prior(
@@ -31,17 +33,24 @@ def reconstruct_prior(
     compression, scale = _compression(lead_in)
     lead_in = lead_in.each(lambda star: replace(star, kspace=mix_coils(compression / scale, star.kspace)))
     noise = noise_level(lead_in) * scale
+    delays = estimate_delays(lead_in)
+    if delays is not None:
+        lead_in = lead_in.each(lambda star: replace(star, trajectory=delayed(star.trajectory, delays)))
+    exhale = end_exhale(lead_in, geometry)
+    lead_in, gated = exhale or lead_in, exhale is not None
 
     covered = _covered_shape(lead_in, geometry.shape, encoded_shape)
     coarse = survey(lead_in, geometry, covered)
     shape = coarse.shape_to_hold_signal(geometry, covered)
     equations = NormalEquations(lead_in, shape)
-    del lead_in  # the largest array, gone before the maps take its place
+    del lead_in, exhale  # the largest array, gone before the maps take its place
     maps = None
     if len(compression) > 1:
         maps = coils.walsh_maps(coarse.coil_images, coarse.spacing_mm.tolist(), shape, geometry.spacing_mm)
     image = equations.image(maps, ITERATIONS) * scale
-    return Prior(image, maps, compression, noise, geometry.resized(shape), central(geometry.shape, shape))
+    return Prior(
+        image, maps, compression, noise, geometry.resized(shape), central(geometry.shape, shape), gated, delays
+    )
 
 
 def _usable(star: Star) -> Star:

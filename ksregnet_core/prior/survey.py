@@ -11,7 +11,7 @@ from ksregnet_core.prior.solver import NormalEquations
 
 VOXEL_MM = 6.0
 FEWEST_VOXELS = 32  # across the user's image, however small it is
-ITERATIONS = 4
+ITERATIONS = 12
 SIGNAL = 0.1  # of the bright level: anything fainter may be a streak
 ABOVE_BACKGROUND = 4
 
@@ -32,7 +32,7 @@ class Survey:
         return z, y, x
 
 
-def survey(lead_in: LeadIn, geometry: Geometry, covered: Shape) -> Survey:
+def survey(lead_in: LeadIn, geometry: Geometry, covered: Shape, iterations: int = ITERATIONS) -> Survey:
     """Reconstruct each coil over `covered` voxels of `geometry`, from the middle of each spoke."""
     factors = np.maximum(
         np.minimum(VOXEL_MM / np.array(geometry.spacing_mm), np.array(geometry.shape) / FEWEST_VOXELS), 1
@@ -40,7 +40,7 @@ def survey(lead_in: LeadIn, geometry: Geometry, covered: Shape) -> Survey:
     factors[: 3 - lead_in.axes] = 1
     z, y, x = np.ceil(covered / factors).astype(int).tolist()
     coarse = lead_in.each(lambda star: _coarsened(star, factors[::-1][: lead_in.axes]))
-    return Survey(NormalEquations(coarse, (z, y, x)).coil_images(ITERATIONS), factors * geometry.spacing_mm)
+    return Survey(NormalEquations(coarse, (z, y, x)).coil_images(iterations), factors * geometry.spacing_mm)
 
 
 def _coarsened(star: Star, factors: np.ndarray) -> Star:
