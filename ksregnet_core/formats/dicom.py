@@ -1,0 +1,184 @@
+"""An image cine from DICOM: single-frame files in a folder, or enhanced multi-frame files.
+
+Errors name files and series numbers, and never quote what a file says of the patient.
+"""
+
+import warnings
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydicom
+from pydicom.misc import is_dicom
+from pydicom.valuerep import TM
+
+from ksregnet_core.errors import InputError
+from ksregnet_core.formats.grids import Cine, affine_geometry
+
+SAME_PLACE_MM = 0.1
+SAME_STEP_MM = 1e-3  # between the pixel steps of images on one grid
+EVEN_SPACING = 0.05  # of the distance between slices
+NOT_MAGNITUDE = {"P", "PHASE", "R", "REAL", "I", "IMAGINARY"}
+
+
+@dataclass(frozen=True, eq=False)
+class _Frame:
+    pixels: np.ndarray  # (y, x)
+    origin: np.ndarray  # LPS of the first pixel
+    steps: np.ndarray  # ([y, x], LPS), from one pixel to the next
+    thickness_mm: float
+    series: tuple[str, str]  # number, UID
+    magnitude: bool
+    clocks_s: tuple[float | None, ...]  # each way in which the file times the frame, the best first
+    order: tuple[int, ...]  # for frames that no clock tells apart
+
+
+def read_dicom_cine(path: Path | str) -> Cine:
+    """Sort the images by position and time. Other files, copies, phase images and still series are passed over."""
+    path = Path(path)
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    instances = dict(_read_file(file) for file in files if is_dicom(file))
+    frames = [frame for instance in instances.values() for frame in instance]
+    if not frames:
+        raise InputError(f"{path} holds no DICOM image with a position in the patient")
+    slices = _slices(_cine_frames(frames), path)
+    timed = [_in_time_order(frames) for frames in slices]
+    images = np.array([[frame.pixels for frame in frames] for frames, _ in timed], np.float32).swapaxes(0, 1)
+    intervals = [interval for _, interval in timed if interval]
+    geometry = affine_geometry(_affine([frames[0] for frames in slices], path), images.shape[1:], path)
+    return Cine(np.ascontiguousarray(images), geometry, float(np.median(intervals)) if intervals else None)
+
+
+def _read_file(file: Path) -> tuple[str, list[_Frame]]:
+    """The instance's UID and its frames: none if it is not an image in the patient's coordinates."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # pydicom's remarks on a vendor's values quote them
+        try:
+            dataset = pydicom.dcmread(file)
+            frames = []
+            if "Rows" in dataset and _tags(dataset, 0).get("ImagePositionPatient"):
+                frames = [_frame(_tags(dataset, n), pixels, n) for n, pixels in enumerate(_pixels(dataset, file))]
+            return str(dataset.get("SOPInstanceUID") or file), frames
+        except InputError:
+            raise
+        except Exception:  # pydicom has no one error for a damaged file
+            raise InputError(f"{file} is cut off, damaged, or lacks its orientation or pixel spacing") from None
+
+
+def _pixels(dataset: pydicom.Dataset, file: Path) -> np.ndarray:
+    """(frame, y, x), as stored."""
+    if dataset.get("SamplesPerPixel", 1) != 1:
+        raise InputError(f"{file} is a colour image")
+    if "MOSAIC" in (dataset.get("ImageType") or ()):
+        raise InputError(f"{file} is a mosaic of slices: convert the series to NIfTI")
+    try:
+        return dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns)
+    except (RuntimeError, NotImplementedError):
+        syntax = dataset.file_meta.TransferSyntaxUID.name
+        raise InputError(f"{file} is stored as {syntax}, which cannot be decoded here: decompress it") from None
+
+
+def _tags(dataset: pydicom.Dataset, index: int) -> dict[str, Any]:
+    """One frame's standard tags by keyword: the file's, overlaid by an enhanced file's shared and per-frame groups."""
+    shared = dataset.get("SharedFunctionalGroupsSequence") or []
+    own = (dataset.get("PerFrameFunctionalGroupsSequence") or [])[index : index + 1]
+    sequences = [element for group in (*shared, *own) for element in group if element.keyword and element.VR == "SQ"]
+    sources = [dataset, *(item for sequence in sequences for item in sequence.value[:1])]
+    return {keyword: source.get(keyword) for source in sources for keyword in source.dir()}
+
+
+def _frame(tags: dict[str, Any], pixels: np.ndarray, index: int) -> _Frame:
+    def number(keyword: str, default: Any = None, scale: float = 1.0) -> Any:
+        return default if tags.get(keyword) in (None, "") else float(tags[keyword]) * scale
+
+    along_x, along_y = np.array(tags["ImageOrientationPatient"], float).reshape(2, 3)
+    y_mm, x_mm = map(float, tags["PixelSpacing"])
+    acquired = tags.get("AcquisitionTime") or str(tags.get("FrameAcquisitionDateTime") or "")[8:21]
+    kinds = {*(tags.get("ImageType") or ())[2:], tags.get("ComplexImageComponent")}
+    return _Frame(
+        pixels=pixels.astype(np.float32) * number("RescaleSlope", 1.0) + number("RescaleIntercept", 0.0),
+        origin=np.array(tags["ImagePositionPatient"], float).reshape(3),
+        steps=np.array([along_y * y_mm, along_x * x_mm]),
+        thickness_mm=number("SliceThickness") or 1.0,
+        series=(str(tags.get("SeriesNumber") or "?"), str(tags.get("SeriesInstanceUID"))),
+        magnitude=not kinds & NOT_MAGNITUDE,
+        clocks_s=(
+            number("TriggerTime", scale=1e-3),
+            number("NominalCardiacTriggerDelayTime", scale=1e-3),
+            number("FrameTime", scale=1e-3 * index),
+            _seconds(acquired),
+        ),
+        order=(
+            number("TemporalPositionIndex", 0),
+            number("TemporalPositionIdentifier", 0),
+            number("InstanceNumber", 0),
+            index,
+        ),
+    )
+
+
+def _seconds(text: str) -> float | None:
+    """Since midnight, from HHMMSS.FFFFFF, if that is what it is."""
+    try:
+        time = TM(str(text).replace(":", ""))
+    except ValueError:
+        return None
+    return 3600 * time.hour + 60 * time.minute + time.second + 1e-6 * time.microsecond if time else None
+
+
+def _cine_frames(frames: list[_Frame]) -> list[_Frame]:
+    """The magnitude frames of the series that image a plane more than once; failing that, of all."""
+    frames = [frame for frame in frames if frame.magnitude] or frames
+    places = defaultdict(list)
+    for frame in frames:
+        places[frame.series].append((*frame.origin.round(1), *frame.steps.round(2).ravel()))
+    moving = {series for series, found in places.items() if len(set(found)) < len(found)}
+    return [frame for frame in frames if frame.series in moving] or frames
+
+
+def _normal(frame: _Frame) -> np.ndarray:
+    normal = np.cross(frame.steps[1], frame.steps[0])
+    return normal / (np.linalg.norm(normal) or 1)
+
+
+def _slices(frames: list[_Frame], path: Path) -> list[list[_Frame]]:
+    """The frames of each slice, in order along the normal. Each slice may be a series of its own."""
+    first, normal = frames[0], _normal(frames[0])
+    slices: list[list[_Frame]] = []
+    for frame in sorted(frames, key=lambda frame: float(frame.origin @ normal)):
+        if not slices or np.linalg.norm(frame.origin - slices[-1][0].origin) > SAME_PLACE_MM:
+            slices.append([])
+        slices[-1].append(frame)
+    one_grid = all(
+        frame.pixels.shape == first.pixels.shape and np.allclose(frame.steps, first.steps, atol=SAME_STEP_MM)
+        for frame in frames
+    )
+    if not one_grid or any(len({frame.series for frame in frames}) > 1 for frames in slices):
+        numbers = ", ".join(number for number, _ in sorted({frame.series for frame in frames}))
+        raise InputError(f"{path} holds more than one cine or plane (series {numbers}): give a folder with one")
+    counts = sorted({len(frames) for frames in slices})
+    if len(counts) > 1:
+        raise InputError(f"{path} has slices with {counts[0]} and with {counts[-1]} frames: are files missing?")
+    return slices
+
+
+def _in_time_order(frames: list[_Frame]) -> tuple[list[_Frame], float | None]:
+    """One slice's frames in order, and the time between them if a clock tells them all apart."""
+    for times in zip(*(frame.clocks_s for frame in frames), strict=True):
+        if None not in times and len(set(times)) == len(frames) > 1:
+            return [frames[index] for index in np.argsort(times)], float(np.median(np.diff(np.sort(times))))
+    return sorted(frames, key=lambda frame: frame.order), None
+
+
+def _affine(slices: list[_Frame], path: Path) -> np.ndarray:
+    """From a (z, y, x) index to LPS, given one frame of each slice."""
+    first = slices[0]
+    gaps = np.diff([frame.origin for frame in slices], axis=0)
+    step = gaps.mean(0) if len(gaps) else _normal(first) * first.thickness_mm
+    if not np.allclose(gaps, step, rtol=0, atol=EVEN_SPACING * np.linalg.norm(step)):
+        raise InputError(f"{path} has unevenly spaced slices: is one missing?")
+    return np.vstack([np.column_stack([step, *first.steps, first.origin]), [0, 0, 0, 1]])

@@ -1,0 +1,31 @@
+"""What the image file readers share: a cine, and the `Geometry` of an affine."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ksregnet_core.errors import InputError
+from ksregnet_core.geometry import Geometry
+
+SHEAR_TOLERANCE = 0.01  # cosine of the angle between two axes
+
+
+@dataclass(frozen=True, eq=False)
+class Cine:
+    """`images` is float32 or complex64 (phase, z, y, x). `frame_s` is None where the file does not say."""
+
+    images: np.ndarray
+    geometry: Geometry
+    frame_s: float | None
+
+
+def affine_geometry(affine: np.ndarray, shape: tuple[int, ...], source: Path | str) -> Geometry:
+    """The geometry whose `affine`, from a (z, y, x) index to LPS, this is. `source` is named in the error."""
+    spacing = np.linalg.norm(affine[:3, :3], axis=0)
+    axes = affine[:3, :3] / np.where(spacing > 0, spacing, 1)
+    if not np.allclose(axes.T @ axes, np.eye(3), atol=SHEAR_TOLERANCE):
+        raise InputError(f"{source} lies on a sheared or flat grid: resample it to perpendicular axes")
+    position = affine[:3, :3] @ (np.array(shape) // 2) + affine[:3, 3]
+    nz, ny, nx = shape
+    return Geometry((nz, ny, nx), *(tuple(vector.tolist()) for vector in (spacing, position, *axes.T[::-1])))
