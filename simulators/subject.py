@@ -1,0 +1,90 @@
+"""What lies in the scanner: a sum of moving layers, whose k-space is known at any instant."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft, ndimage
+
+from ksregnet_core.geometry import Geometry
+from simulators.coils import Coils
+from simulators.sampler import Readouts
+from simulators.spectrum import Spectra
+
+Course = Callable[[np.ndarray], np.ndarray]  # from times in seconds to a value at each
+
+
+@dataclass(frozen=True)
+class Layer:
+    """An image that blends from one state into the next, while it slides along y.
+
+    The slide carries the large motion, as an exact phase ramp. The states hold the deformation that is left, in steps
+    small enough for a blend of two to be a movement and not a double image.
+    """
+
+    states: np.ndarray  # (state, channel, z, y, x)
+    level: Course = np.zeros_like  # 0 to the last state's number
+    slide_px: Course = np.zeros_like
+
+    def image(self, time_s: float) -> np.ndarray:
+        """(channel, z, y, x)."""
+        level, slide_px = (float(course(np.array([time_s], float))[0]) for course in (self.level, self.slide_px))
+        lower, upper = self.states[int(level)], self.states[int(np.ceil(level))]
+        blend = lower + (level % 1) * (upper - lower)
+        return slid(blend, slide_px) if slide_px else blend
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Layers of one channel under `coils`; or, with no `coils`, layers whose channels are coil images already."""
+
+    geometry: Geometry
+    thickness_mm: float
+    layers: Sequence[Layer]
+    coils: Coils | None
+    noise_covariance: np.ndarray  # (coil, coil), at any scale
+
+    def image(self, time_s: float) -> np.ndarray:
+        """The true (z, y, x) image: the tissue under `coils`, or the root sum of squares of coil images."""
+        total = np.sum([layer.image(time_s) for layer in self.layers], axis=0)
+        return total[0] if self.coils else np.linalg.norm(total, axis=0)
+
+
+class Signal:
+    """The noiseless k-space of a subject."""
+
+    def __init__(self, subject: Subject, volumetric: bool) -> None:
+        self._subject, self._volumetric = subject, volumetric
+        self._spectra = [Spectra(layer.states, volumetric) for layer in subject.layers]
+        self._waves = subject.coils.waves if subject.coils else np.zeros((1, 3), np.float32)
+
+    def __call__(self, readouts: Readouts) -> np.ndarray:
+        """complex64 (readout, coil, sample). Each of the coils' waves shifts k-space, so each is sampled apart."""
+        count, samples, dims = readouts.trajectory.shape
+        spokes, waves = (2 * np.pi * k[..., dims - 1 :: -1] for k in (readouts.trajectory, self._waves))
+        points = np.subtract(np.moveaxis(spokes, -1, 0)[:, :, None], waves.T[:, None, :, None], order="C")
+        planes = np.zeros(count, int) if self._volumetric else readouts.planes
+        total: np.ndarray | int = 0
+        for layer, spectra in zip(self._subject.layers, self._spectra, strict=True):
+            values = spectra.sample(points.reshape(dims, count, -1), planes, layer.level(readouts.times_s))
+            values = values.reshape(count, -1, samples)
+            slide = layer.slide_px(readouts.times_s).astype(np.float32)[:, None, None]
+            if slide.any():
+                values *= np.exp(-1j * slide * spokes[:, None, :, -2]) * np.exp(1j * slide * waves[:, -2, None])
+            total = total + values
+        return self._received(np.asarray(total), planes)
+
+    def _received(self, values: np.ndarray, planes: np.ndarray) -> np.ndarray:
+        coils = self._subject.coils
+        if not coils:
+            return values
+        z = np.zeros(1) if self._volumetric else planes - self._subject.geometry.shape[0] // 2
+        at_slice = np.exp(2j * np.pi * z[:, None, None] * coils.waves[:, 2]).astype(np.complex64)
+        return (coils.weights * at_slice) @ values
+
+
+def slid(image: np.ndarray, pixels: float) -> np.ndarray:
+    """A real (..., y, x) image moved along y, by the Fourier shift theorem."""
+    rows = image.shape[-2]
+    shift = [0.0] * (image.ndim - 2) + [pixels, 0.0]
+    return fft.irfft(ndimage.fourier_shift(fft.rfft(image, axis=-2), shift, rows, image.ndim - 2), rows, axis=-2)
