@@ -22,7 +22,7 @@ LABEL_TOLERANCE = 0.02  # labels stored as scaled integers come back inexact
 LEAST_INSIDE = 0.5  # share of a structure that must lie in the field of view
 ROUNDING = 0.01  # voxels, and shares of one: what an affine in single precision can be off by
 MAX_SAMPLES = 32  # along one axis of one of the scan's voxels
-CENTRING_STEPS = 12
+CENTRING_STEPS, TIE_BREAK = 24, 0.2
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def _labels(values: np.ndarray, path: Path | str) -> tuple[np.ndarray, list[int]
         raise not_contours
     if values.dtype.kind == "f":
         values = np.nan_to_num(values)
-        if -0.5 < values.min() and values.max() < 1.5:  # probabilities, or a mask that was interpolated
+        if values.min() > -0.5 and values.max() < 1.5:  # probabilities, or a mask that was interpolated
             values = (values >= 0.5).view(np.uint8)
         elif np.abs(values - values.round()).max() <= LABEL_TOLERANCE:
             values = values.round()
@@ -154,12 +154,14 @@ def _rounded(coverage: np.ndarray) -> np.ndarray:
         return coverage == coverage.max()
     wanted, volume = shares @ edge / shares.sum(), mask.sum() + count
     smooth = ndimage.gaussian_filter(coverage, 0.7, mode="nearest")
+    spread = np.square(edge - wanted).sum(1)
+    tie_break = TIE_BREAK * spread / (spread.max() or 1)  # or a flat face would be taken or left as one
     shift, trials = np.zeros(3), []
     for step in range(CENTRING_STEPS):
-        ranks = ndimage.map_coordinates(smooth, (edge - shift).T, order=1, mode="nearest")
+        ranks = ndimage.map_coordinates(smooth, (edge - shift).T, order=1, mode="nearest") - tie_break
         chosen = edge[np.argsort(-ranks, kind="stable")[:count]]
         error = (wanted - chosen.mean(0)) * count / volume
         trials.append((float(np.linalg.norm(error)), chosen))
-        shift += error / (1 + step / 4)
+        shift += error / (1 + step / 2)
     mask[tuple(min(trials, key=lambda trial: trial[0])[1].T)] = True
     return mask

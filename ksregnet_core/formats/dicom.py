@@ -5,6 +5,7 @@ Errors name files and series numbers, and never quote what a file says of the pa
 
 import warnings
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from ksregnet_core.formats.grids import Cine, affine_geometry
 SAME_PLACE_MM = 0.1
 SAME_STEP_MM = 1e-3  # between the pixel steps of images on one grid
 EVEN_SPACING = 0.05  # of the distance between slices
+MISSED_FRAME = 1.75  # times the usual interval
 NOT_MAGNITUDE = {"P", "PHASE", "R", "REAL", "I", "IMAGINARY"}
 
 
@@ -46,7 +48,7 @@ def read_dicom_cine(path: Path | str) -> Cine:
     if not frames:
         raise InputError(f"{path} holds no DICOM image with a position in the patient")
     slices = _slices(_cine_frames(frames), path)
-    timed = [_in_time_order(frames) for frames in slices]
+    timed = [_in_time_order(frames, path) for frames in slices]
     images = np.array([[frame.pixels for frame in frames] for frames, _ in timed], np.float32).swapaxes(0, 1)
     intervals = [interval for _, interval in timed if interval]
     geometry = affine_geometry(_affine([frames[0] for frames in slices], path), images.shape[1:], path)
@@ -55,12 +57,12 @@ def read_dicom_cine(path: Path | str) -> Cine:
 
 def _read_file(file: Path) -> tuple[str, list[_Frame]]:
     """The instance's UID and its frames: none if it is not an image in the patient's coordinates."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), pydicom.config.disable_value_validation():
         warnings.simplefilter("ignore")  # pydicom's remarks on a vendor's values quote them
         try:
             dataset = pydicom.dcmread(file)
             frames = []
-            if "Rows" in dataset and _tags(dataset, 0).get("ImagePositionPatient"):
+            if "Rows" in dataset and _tags(dataset, 0)("ImagePositionPatient"):
                 frames = [_frame(_tags(dataset, n), pixels, n) for n, pixels in enumerate(_pixels(dataset, file))]
             return str(dataset.get("SOPInstanceUID") or file), frames
         except InputError:
@@ -82,29 +84,29 @@ def _pixels(dataset: pydicom.Dataset, file: Path) -> np.ndarray:
         raise InputError(f"{file} is stored as {syntax}, which cannot be decoded here: decompress it") from None
 
 
-def _tags(dataset: pydicom.Dataset, index: int) -> dict[str, Any]:
-    """One frame's standard tags by keyword: the file's, overlaid by an enhanced file's shared and per-frame groups."""
+def _tags(dataset: pydicom.Dataset, index: int) -> Callable[[str], Any]:
+    """Looks up one frame's tags by keyword: an enhanced file's per-frame and shared groups come before the file's."""
     shared = dataset.get("SharedFunctionalGroupsSequence") or []
     own = (dataset.get("PerFrameFunctionalGroupsSequence") or [])[index : index + 1]
     sequences = [element for group in (*shared, *own) for element in group if element.keyword and element.VR == "SQ"]
     sources = [dataset, *(item for sequence in sequences for item in sequence.value[:1])]
-    return {keyword: source.get(keyword) for source in sources for keyword in source.dir()}
+    return lambda keyword: next((source.get(keyword) for source in reversed(sources) if keyword in source), None)
 
 
-def _frame(tags: dict[str, Any], pixels: np.ndarray, index: int) -> _Frame:
+def _frame(tag: Callable[[str], Any], pixels: np.ndarray, index: int) -> _Frame:
     def number(keyword: str, default: Any = None, scale: float = 1.0) -> Any:
-        return default if tags.get(keyword) in (None, "") else float(tags[keyword]) * scale
+        return default if tag(keyword) in (None, "") else float(tag(keyword)) * scale
 
-    along_x, along_y = np.array(tags["ImageOrientationPatient"], float).reshape(2, 3)
-    y_mm, x_mm = map(float, tags["PixelSpacing"])
-    acquired = tags.get("AcquisitionTime") or str(tags.get("FrameAcquisitionDateTime") or "")[8:21]
-    kinds = {*(tags.get("ImageType") or ())[2:], tags.get("ComplexImageComponent")}
+    along_x, along_y = np.array(tag("ImageOrientationPatient"), float).reshape(2, 3)
+    y_mm, x_mm = map(float, tag("PixelSpacing"))
+    acquired = tag("AcquisitionTime") or str(tag("FrameAcquisitionDateTime") or "")[8:21]
+    kinds = {*(tag("ImageType") or ())[2:], tag("ComplexImageComponent")}
     return _Frame(
         pixels=pixels.astype(np.float32) * number("RescaleSlope", 1.0) + number("RescaleIntercept", 0.0),
-        origin=np.array(tags["ImagePositionPatient"], float).reshape(3),
+        origin=np.array(tag("ImagePositionPatient"), float).reshape(3),
         steps=np.array([along_y * y_mm, along_x * x_mm]),
         thickness_mm=number("SliceThickness") or 1.0,
-        series=(str(tags.get("SeriesNumber") or "?"), str(tags.get("SeriesInstanceUID"))),
+        series=(str(tag("SeriesNumber") or "?"), str(tag("SeriesInstanceUID"))),
         magnitude=not kinds & NOT_MAGNITUDE,
         clocks_s=(
             number("TriggerTime", scale=1e-3),
@@ -166,11 +168,16 @@ def _slices(frames: list[_Frame], path: Path) -> list[list[_Frame]]:
     return slices
 
 
-def _in_time_order(frames: list[_Frame]) -> tuple[list[_Frame], float | None]:
+def _in_time_order(frames: list[_Frame], path: Path) -> tuple[list[_Frame], float | None]:
     """One slice's frames in order, and the time between them if a clock tells them all apart."""
     for times in zip(*(frame.clocks_s for frame in frames), strict=True):
         if None not in times and len(set(times)) == len(frames) > 1:
-            return [frames[index] for index in np.argsort(times)], float(np.median(np.diff(np.sort(times))))
+            gaps = np.diff(np.sort(times))
+            if gaps.max() > MISSED_FRAME * np.quantile(gaps, 0.5, method="lower"):
+                raise InputError(f"{path} has unevenly timed frames: are files missing?")
+            return [frames[index] for index in np.argsort(times)], float(gaps.mean())
+    if len({frame.order for frame in frames}) < len(frames):
+        raise InputError(f"{path} has nothing that puts its frames in order: no times and no instance numbers")
     return sorted(frames, key=lambda frame: frame.order), None
 
 

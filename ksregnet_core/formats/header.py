@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 from ismrmrd import xsd
 
 from ksregnet_core.errors import InputError
+from ksregnet_core.formats.messages import MAX_AXIS
 from ksregnet_core.geometry import Shape, Vector
 
 Parameters = dict[str, int | float | str]
@@ -64,6 +65,8 @@ class ScanHeader:
 
 def parse_header(xml: bytes) -> ScanHeader:
     """Read a header in the text encoding that it declares, passing over every element that we do not need."""
+    if xml.endswith(b"\0") and b"\0" not in xml[:4]:  # a C string's end, and not half of a UTF-16 character
+        xml = xml.rstrip(b"\0")
     try:
         root = ElementTree.fromstring(xml.lstrip())
     except (ElementTree.ParseError, LookupError, ValueError) as error:
@@ -107,7 +110,8 @@ def header_xml(header: ScanHeader) -> bytes:
         )
     document = xsd.ismrmrdHeader(
         acquisitionSystemInformation=xsd.acquisitionSystemInformationType(
-            systemFieldStrength_T=header.field_strength_t, receiverChannels=header.coils
+            systemFieldStrength_T=float(header.field_strength_t) if header.field_strength_t else None,
+            receiverChannels=int(header.coils) if header.coils else None,
         ),
         experimentalConditions=xsd.experimentalConditionsType(
             H1resonanceFrequency_Hz=round((header.field_strength_t or 0) * PROTON_HZ_PER_T)
@@ -142,7 +146,7 @@ def _space(encoding: Element, name: str) -> Space:
         value = _positive(encoding, path)
         if block == "matrixSize" and axis == "z" and value is None:
             return 1  # the schema's default; some 2D sequences write 0
-        if value is None or (block == "matrixSize" and not value.is_integer()):
+        if value is None or (block == "matrixSize" and (value > MAX_AXIS or not value.is_integer())):
             raise InputError(f"the MRD header's `encoding/{path}` is missing or is not a valid size")
         return value
 

@@ -24,7 +24,7 @@ def to_image(
     if array.ndim not in (3, 4) or array.shape[-3:] != tuple(geometry.shape):
         raise InputError(f"an image of shape {array.shape} does not fit a grid of {tuple(geometry.shape)}")
     check_axes(array.shape)
-    data = np.ascontiguousarray(array, _stored_type(array.dtype)).reshape(-1, *geometry.shape)
+    data: np.ndarray = np.ascontiguousarray(array, _stored_type(array.dtype)).reshape(-1, *geometry.shape)
     attributes = _attributes(meta or {})
     head = ismrmrd.ImageHeader()
     defaults = {

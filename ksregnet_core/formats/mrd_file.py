@@ -110,10 +110,10 @@ def _messages(path: Path | str, name: str) -> Iterator[Message]:
     with _opened(path) as file:
         group = file[name]
         yield _header(group)
+        sources: list[Iterator[Acquisition | Waveform]] = [_readouts(group["data"])]
         if "waveforms" in group:
-            yield from heapq.merge(_readouts(group["data"]), _waveforms(group["waveforms"]), key=_time_stamp)
-        else:
-            yield from _readouts(group["data"])
+            sources.append(_waveforms(group["waveforms"]))
+        yield from heapq.merge(*sources, key=_time_stamp)
     yield Close()
 
 

@@ -2,7 +2,7 @@
 
 The scanner sends only as far ahead as `WINDOW_BYTES`, so memory is bounded and ZeroMQ's own threads can always
 read. They exchange the heartbeats, which therefore go on while Python is busy and stop when its process dies.
-Use each end in a `with` block, from one thread: leaving the block early tells the other end why.
+Use each end in a `with` block, from one thread at a time: leaving the block early tells the other end why.
 """
 
 import math
@@ -38,9 +38,11 @@ class StreamBroken(InputError):
 
 
 class _End:
-    def __init__(self, kind: int, timeout_s: float) -> None:
+    def __init__(self, kind: int, address: str, timeout_s: float) -> None:
+        self.address = _endpoint(address)
         self._timeout_s = timeout_s
         self._over = False  # nothing more is owed to the other end
+        self._linger_ms = LINGER_MS  # for our last message to leave
         self._context = zmq.Context()
         self._socket = self._context.socket(kind)
         self._socket.sndhwm = self._socket.rcvhwm = 0  # the window bounds the queues
@@ -61,7 +63,7 @@ class _End:
         if not self._over:
             with suppress(zmq.ZMQError):
                 self._send(STOP, _reason(error).encode(errors="replace"))
-        self._context.destroy(LINGER_MS)
+        self._context.destroy(self._linger_ms)
 
     def _send(self, verb: bytes, body: bytes = b"") -> None:
         raise NotImplementedError
@@ -71,7 +73,7 @@ class _End:
             yield self._socket.recv_multipart()
 
     def _broken(self, words: str) -> StreamBroken:
-        self._over = True
+        self._over, self._linger_ms = True, 0
         return StreamBroken(words)
 
 
@@ -82,13 +84,13 @@ class ScannerEnd(_End):
     """
 
     def __init__(self, address: str = DEFAULT_ADDRESS, timeout_s: float = JOIN_TIMEOUT_S) -> None:
-        super().__init__(zmq.ROUTER, timeout_s)
+        super().__init__(zmq.ROUTER, address, timeout_s)
         self._tracker: bytes | None = None
         self._sent = self._taken = 0  # bytes
         self._closing = False
         self._socket.router_mandatory = True  # sending to a tracker that has gone is an error
         try:
-            self._socket.bind(_endpoint(address))
+            self._socket.bind(self.address)
         except zmq.ZMQError as error:
             self._context.destroy(0)
             raise InputError(f"cannot listen on {address}: {zmq.strerror(error.errno or 0)}") from None
@@ -143,7 +145,7 @@ class ScannerEnd(_End):
 
     def _listen(self) -> None:
         for peer, *frames in self._waiting():
-            verb, body = frames[0], frames[-1]
+            verb, body = _last_two(frames)
             if peer != self._tracker:
                 self._greet(peer, verb, body)
             elif verb == TAKEN and len(body) == wire.U64.size:
@@ -170,8 +172,7 @@ class TrackerEnd(_End):
     """Connects to the scanner at `address`, which has `timeout_s` to answer. Iterate over it, or call `receive`."""
 
     def __init__(self, address: str = DEFAULT_ADDRESS, timeout_s: float = JOIN_TIMEOUT_S) -> None:
-        super().__init__(zmq.DEALER, timeout_s)
-        self.address = _endpoint(address)
+        super().__init__(zmq.DEALER, address, timeout_s)
         self.finished = False  # whether `Close` has been handed over
         self._joined = False
         self._deadline = math.inf
@@ -214,9 +215,12 @@ class TrackerEnd(_End):
             self._socket.send_multipart([verb, body])
 
     def _listen(self, connection_changed: bool) -> None:
-        event = recv_monitor_message(self._monitor)["event"] if connection_changed else None
+        event = None
+        while connection_changed and not (self._joined and event == zmq.EVENT_DISCONNECTED):
+            event = recv_monitor_message(self._monitor)["event"]  # until we have joined, only the latest matters
+            connection_changed = bool(self._monitor.poll(0))
         for frames in self._waiting():
-            self._accept(frames[0], frames[-1])
+            self._accept(*_last_two(frames))
         if self._joined:
             if event == zmq.EVENT_DISCONNECTED and not (self._inbox and self._inbox[-1] == CLOSE):
                 raise self._unfinished("the scanner went away before the end of the scan")
@@ -261,6 +265,11 @@ def _endpoint(address: str) -> str:
     if port != "*" and not (port.isdecimal() and int(port) < 2**16):
         raise InputError(f"`{address}` is not an address like {DEFAULT_ADDRESS}")
     return f"tcp://{'127.0.0.1' if host in ('', 'localhost') else host}:{port}"
+
+
+def _last_two(frames: list[bytes]) -> list[bytes]:
+    """Verb and body. Ctrl-C in the middle of a send leaves that message's first frames ahead of the STOP."""
+    return [b"", *frames][-2:]
 
 
 def _poll_ms(deadline: float = math.inf) -> int:
