@@ -1,0 +1,134 @@
+"""Every setting, declared once. XML properties, command-line flags and the table in the docs all come from here."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal, Self, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from ksregnet_core.errors import InputError
+
+MOST_SPOKES = 200_000
+ExtraImage = Literal["undersampled", "field", "coil_maps"]
+
+
+class SettingError(InputError):
+    """One setting has an unknown name or an unusable value."""
+
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(message)
+        self.name = name
+
+
+class Settings(BaseModel):
+    """A group of settings. A default of None means that the value follows from the scan or the machine."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """From values as people type them. Raises `SettingError`."""
+        for name in values:
+            if name not in cls.model_fields:
+                raise SettingError(name, f"unknown property {name!r}{nearest(name, cls.model_fields)}")
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            name, cause = str(first["loc"][0]), first["msg"].removeprefix("Value error, ")
+            raise SettingError(name, f"{name} cannot be {values[name]!r}: {cause[0].lower()}{cause[1:]}") from None
+
+
+class ChainSettings(Settings):
+    late_frames: Literal["skip", "keep"] | None = Field(
+        None,
+        description="When tracking falls behind, skip to the newest frame and count the rest, or keep them all. "
+        "Default: skip for a live stream, keep for a file.",
+    )
+    threads: int | None = Field(
+        None, ge=1, le=256, description="Computing threads, never more than the cores allowed. Default: up to 8."
+    )
+
+
+class AccumulatorSettings(Settings):
+    spokes: int | None = Field(
+        None,
+        ge=1,
+        le=MOST_SPOKES,
+        description="Spokes in a frame, per slice or partition; for a koosh ball, per volume. Default: 13 a slice.",
+    )
+    stride: int | None = Field(
+        None,
+        ge=1,
+        le=MOST_SPOKES,
+        description="Spokes from one frame to the next; fewer than spokes gives a sliding window. Default: spokes.",
+    )
+    prior_spokes: int | None = Field(
+        None,
+        ge=8,
+        le=MOST_SPOKES,
+        description="Lead-in spokes that make the prior, counted like spokes. Default: 403 a slice.",
+    )
+    prior_seconds: float | None = Field(
+        None, gt=0, le=600, description="Length of the lead-in in seconds, in place of prior_spokes."
+    )
+    angles: Literal["golden", "tiny-golden", "linear"] | None = Field(
+        None, description="The spoke angles of a scan that stores no trajectory. Such a scan is refused without it."
+    )
+    first_angle: float = Field(
+        0, ge=-360, le=360, description="With angles: the first spoke's, in degrees from read_dir towards phase_dir."
+    )
+    angle_step: float | None = Field(
+        None,
+        ge=-360,
+        le=360,
+        description="With angles: degrees from one spoke to the next. "
+        "Default: 111.246 for golden, 23.628 for tiny-golden; linear needs it.",
+    )
+    conjugate: bool = Field(False, description="Conjugate the samples, for data with the opposite Fourier sign.")
+    tr_ms: float | None = Field(
+        None,
+        gt=0,
+        le=10_000,
+        description="Milliseconds per readout, for a scan without time stamps. Default: the header's TR.",
+    )
+
+
+class RegistrationSettings(Settings):
+    method: str = Field("iterated", description="The registration method.")
+    weights: Path | None = Field(None, description="A weights file (safetensors). Default: the method's own.")
+    device: str = Field(
+        "auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto (a GPU if there is one), cpu, cuda or cuda:N."
+    )
+
+    @field_validator("method")
+    @classmethod
+    def _known(cls, method: str) -> str:
+        from ksregnet_core.methods import METHODS
+
+        if method not in METHODS:
+            raise ValueError(f"there is no such method{nearest(method, METHODS)}")
+        return method
+
+
+class PropagationSettings(Settings):
+    contours: Path | None = Field(
+        None, description="A NIfTI mask or label map, placed by its affine. Without it, only images are deformed."
+    )
+    extra_images: tuple[ExtraImage, ...] = Field(
+        (), description=f"More image series to write, with commas between: {', '.join(get_args(ExtraImage))}."
+    )
+
+    @field_validator("extra_images", mode="before")
+    @classmethod
+    def _split(cls, names: Any) -> Any:
+        return names.replace(",", " ").split() if isinstance(names, str) else names
+
+
+GROUPS = (AccumulatorSettings, RegistrationSettings, PropagationSettings, ChainSettings)
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """The end of a complaint about a misspelt name."""
+    return "".join(f"; the nearest is {match!r}" for match in get_close_matches(name.lower(), list(valid), 1, 0))

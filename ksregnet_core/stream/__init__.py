@@ -1,0 +1,1 @@
+"""From a scanner's readouts to windows of spokes: the one place where acquisitions are understood."""

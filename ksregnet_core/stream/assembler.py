@@ -1,0 +1,128 @@
+"""From clean readouts to `Spokes`, once the first spoke has shown what they look like."""
+
+import math
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from ksregnet_core.errors import InputError
+from ksregnet_core.formats.header import ScanHeader
+from ksregnet_core.formats.messages import Acquisition
+from ksregnet_core.settings import AccumulatorSettings
+from ksregnet_core.stream import units
+from ksregnet_core.stream.buffer import SpokeBuffer
+from ksregnet_core.stream.clock import Clock
+from ksregnet_core.stream.layout import Kind, Layout
+from ksregnet_core.stream.readouts import Cleaner, NoiseScans
+from ksregnet_core.stream.spokes import Spokes, Timing
+from ksregnet_core.stream.windows import Window, Windows
+
+SPOKES, PRIOR_SPOKES = 13, 403  # per slice or partition
+KOOSH_SLICES = 32  # by default a koosh ball takes as long as a stack of its slices, or of so many
+KOOSH_UNDERSAMPLING = 8  # the most that a prior bears, against the Nyquist count
+SHORTEST_TR_S = 1e-3
+
+
+def spoke_counts(settings: AccumulatorSettings, layout: Layout) -> tuple[int, int, int]:
+    """Spokes per lane: in a frame, in the lead-in, and the fewest that make a usable prior."""
+    if layout.kind is not Kind.KOOSH:
+        return settings.spokes or SPOKES, settings.prior_spokes or PRIOR_SPOKES, 8
+    fewest = math.ceil(math.pi / 2 * math.prod(sorted(layout.shape)[1:]) / KOOSH_UNDERSAMPLING)
+    slices = min(layout.shape[0], KOOSH_SLICES)
+    return settings.spokes or slices * SPOKES, settings.prior_spokes or max(slices * PRIOR_SPOKES, fewest), fewest
+
+
+class Assembler:
+    def __init__(
+        self, settings: AccumulatorSettings, header: ScanHeader, layout: Layout, first: Acquisition, noise: NoiseScans
+    ) -> None:
+        self._layout, self._spacing_mm = layout, header.recon.spacing_mm
+        self._cleaner = cleaner = Cleaner(first, layout.stored_axes, noise, settings.conjugate)
+        self._clock = Clock(settings.tr_ms or header.tr_ms)
+        self._step = layout.sample_step(cleaner.samples, cleaner.centre)
+        self._angles = self._declared_angles(units.with_header_angles(settings, header), first)
+        self.spokes, room, self._fewest = spoke_counts(settings, layout)
+        if settings.prior_seconds:  # twice what the TR calls for: memory that is never written to costs nothing
+            readouts = settings.prior_seconds / max(self._clock.tr_s / 2, SHORTEST_TR_S)
+            room = math.ceil(readouts / layout.lanes) + self.spokes
+        else:
+            self._check_lead_in(room)
+        shape = (cleaner.coils, cleaner.samples)
+        lead_in, recent = (
+            SpokeBuffer(layout.lanes, depth, shape, layout.stored_axes, layout.volumetric)
+            for depth in (room, self.spokes)
+        )
+        self.windows = Windows(lead_in, recent, settings.stride or self.spokes, settings.prior_seconds)
+        self._lost = 0
+
+    def skip(self, lost: int) -> Iterator[Spokes]:
+        self._lost += lost
+        return map(self._spokes, self.windows.skip(lost))
+
+    def add(self, readout: Acquisition) -> Iterator[Spokes]:
+        head = readout.head
+        lane = self._layout.lane(head)
+        data, trajectory = self._cleaner.clean(readout)
+        if self._angles:
+            trajectory = self._angles.next(lane, head.idx.kspace_encode_step_1, self._lost)
+        time_s = self._clock.read(head.acquisition_time_stamp, self.windows.place)
+        return map(self._spokes, self.windows.add(lane, data, trajectory, time_s))
+
+    def _declared_angles(self, settings: AccumulatorSettings, first: Acquisition) -> units.DeclaredAngles | None:
+        if self._cleaner.stores_trajectory:
+            units.check_radial(self._cleaner.clean(first)[1])
+            return None
+        if self._layout.kind is Kind.KOOSH:
+            raise InputError("a 3D scan needs a stored trajectory, or kspace_encoding_step_2 in its encodingLimits")
+        radii = (np.arange(self._cleaner.samples) - self._cleaner.centre) * self._step
+        return units.DeclaredAngles(settings, radii, self._spacing_mm, self._layout.lanes)
+
+    def _check_lead_in(self, spokes: int) -> None:
+        if spokes < self._fewest:
+            raise InputError(
+                f"a lead-in of {spokes} spokes is too short for the prior of this {self._layout.kind}, which needs "
+                f"{self._fewest} or more{' per volume' if self._layout.kind is Kind.KOOSH else ''}: "
+                "raise prior_spokes or prior_seconds"
+            )
+
+    def _learn(self, lead_in: Window) -> None:
+        """What only the whole lead-in can tell: where the slices lie, and the trajectory's units."""
+        self._clock.check_running()
+        self._check_lead_in(self.windows.prior_spokes)
+        self._geometry, self._order = self._layout.place()
+        stored = lead_in.buffer.trajectory[0, : lead_in.depth]
+        self._scale = np.float32(1) if self._angles else units.unit_scale(stored, self._step, self._spacing_mm)
+        self._samples = units.within_grid(stored * self._scale)
+
+    def _spokes(self, window: Window) -> Spokes:
+        arrived_s, buffer = time.monotonic(), window.buffer
+        if window.frame is None:
+            self._learn(window)
+            buffer.reorder(self._order)
+        else:
+            buffer = buffer.copy(self._order)
+        data, times_s = buffer.data[:, : window.depth, :, self._samples], buffer.times_s[:, : window.depth]
+        trajectory = buffer.trajectory[:, : window.depth, self._samples] * self._scale
+        timing = Timing(window.frame, float(times_s.mean()), float(times_s.max()), arrived_s, window.lost)
+        arrays = (
+            self._volume(data, trajectory, times_s) if self._layout.volumetric else _slices(data, trajectory, times_s)
+        )
+        return Spokes(*arrays, timing, self._geometry, self._layout.encoded_shape(self._step))
+
+    def _volume(
+        self, data: np.ndarray, trajectory: np.ndarray, times_s: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """From (lane, spoke, ...) to one list of spokes, in which the partition changes fastest."""
+        *_, coils, samples = data.shape
+        if self._layout.kind is Kind.STARS:
+            kz = np.broadcast_to(self._layout.kz()[:, None, None, None], (*trajectory.shape[:-1], 1))
+            trajectory = np.concatenate([trajectory, kz], -1, dtype=np.float32)
+        kspace = data.transpose(2, 1, 0, 3).reshape(coils, -1, samples)
+        return kspace, trajectory.swapaxes(0, 1).reshape(-1, samples, 3), times_s.T.ravel()
+
+
+def _slices(data: np.ndarray, trajectory: np.ndarray, times_s: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Slices that share their angles share one trajectory, and with it one NUFFT plan."""
+    shared = all(np.array_equal(own, trajectory[0]) for own in trajectory[1:])
+    return data.swapaxes(1, 2), trajectory[0].copy() if shared else trajectory, times_s

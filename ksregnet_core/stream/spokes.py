@@ -1,0 +1,46 @@
+"""What the stream becomes: windows of clean spokes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ksregnet_core.geometry import Geometry, Shape
+
+
+@dataclass(frozen=True)
+class Timing:
+    """When a window was measured, on the scan's clock (seconds since its first spoke), and when it got here."""
+
+    frame: int | None  # from 0; None for the lead-in
+    time_s: float  # the middle of the window
+    end_s: float  # its last spoke
+    arrived_s: float  # `time.monotonic()` as the last spoke came in
+    lost: int = 0  # readouts missing from the window
+    transit_s: float = 0.0  # how much longer than usual the last spoke took to get here
+
+    def compute_ms(self, now_s: float) -> float:
+        return 1000 * (now_s - self.arrived_s)
+
+    def age_ms(self, now_s: float) -> float:
+        return self.compute_ms(now_s) + 1000 * (self.end_s - self.time_s + self.transit_s)
+
+
+@dataclass(frozen=True, eq=False)
+class Spokes:
+    """One window of whitened spokes, with their trajectory in cycles per voxel.
+
+    Slices, in order of position: `kspace` (z, coil, spoke, sample), `trajectory` ([z,] spoke, sample, 2) and
+    `times_s` (z, spoke).
+    3D encoding: `kspace` (coil, spoke, sample), `trajectory` (spoke, sample, 3) and `times_s` (spoke,).
+    """
+
+    kspace: np.ndarray
+    trajectory: np.ndarray
+    times_s: np.ndarray
+    timing: Timing
+    geometry: Geometry  # of the image that the header asks for
+    encoded_shape: Shape  # how many of its voxels the sampling covers without aliasing
+
+    @property
+    def is_lead_in(self) -> bool:
+        return self.timing.frame is None
