@@ -7,8 +7,12 @@ import numpy as np
 
 from ksregnet_core.encoding.trajectories import GOLDEN_ANGLE, golden_means, planar, readout
 from ksregnet_core.errors import InputError
+from ksregnet_core.formats.header import ScanHeader, Space
 from ksregnet_core.geometry import Shape
-from simulators.settings import FRAME_SPOKES, LEAD_IN_SPOKES, ScanSettings
+from ksregnet_core.settings import AccumulatorSettings
+from ksregnet_core.stream.assembler import spoke_counts
+from ksregnet_core.stream.layout import Layout
+from simulators.settings import ScanSettings
 
 SLICE_TURN = 1.0  # radians from one slice's own angles to the next's: no multiple of it repeats a spoke
 
@@ -25,7 +29,10 @@ class Readouts:
 
 
 class Sampler:
-    """Radial sampling of a (z, y, x) grid: a lead-in, then whole frames, one readout each TR."""
+    """Radial sampling of a (z, y, x) grid: a lead-in, then whole frames, one readout each TR.
+
+    Spoke counts that the settings leave open are those that the tracker expects of such a scan.
+    """
 
     def __init__(self, shape: Shape, settings: ScanSettings) -> None:
         self.settings, self.volumetric = settings, settings.acquisition != "slices"
@@ -38,9 +45,9 @@ class Sampler:
             self.samples = max(self.samples, 2 * math.ceil(math.hypot(self.partitions, *shape[1:]) / 2))
         self.order = self._order()
 
-        share = shape[0] if self._ball else 1
-        self.prior_spokes = settings.prior_spokes or LEAD_IN_SPOKES * share
-        self.spokes = settings.spokes or FRAME_SPOKES * share
+        space = Space(shape if self._ball else (1, *shape[1:]), (1, 1, 1))
+        wanted = AccumulatorSettings(spokes=settings.spokes, prior_spokes=settings.prior_spokes)
+        self.spokes, self.prior_spokes, _ = spoke_counts(wanted, Layout(ScanHeader(space, space, "radial")))
         self.lead_in_readouts, self.frame_readouts = self.prior_spokes * len(self.order), self.spokes * len(self.order)
         self.tr_s = settings.tr_ms / 1000
         self.frames = max(1, math.ceil(round(settings.duration / (self.frame_readouts * self.tr_s), 6)))
@@ -90,7 +97,7 @@ class Sampler:
     def _trajectory(self, spokes: np.ndarray, planes: np.ndarray) -> np.ndarray:
         if self._ball:
             return golden_means(spokes, self.samples)
-        turn = SLICE_TURN if self.settings.angles == "own" else 0
+        turn = SLICE_TURN if self.settings.slice_angles == "own" else 0
         star = planar(spokes * GOLDEN_ANGLE + planes * turn, readout(self.samples))
         if not self.volumetric:
             return star

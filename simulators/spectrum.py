@@ -17,17 +17,19 @@ class Spectra:
     This is a NUFFT cut in two. Padding, deapodisation and the FFT are done once; FINUFFT's interpolation is left.
     """
 
-    def __init__(self, states: np.ndarray, volumetric: bool) -> None:
+    def __init__(self, states: np.ndarray, volumetric: bool, looped: bool) -> None:
         images = states[None] if volumetric else np.moveaxis(states, 2, 0)  # (plane, state, channel, ...)
         shape = images.shape[3:]
         fine = tuple(max(2 * fft.next_fast_len(round(n * OVERSAMPLING / 2)), SMALLEST_GRID) for n in shape)
         self._neighbours = min(len(states), 2)
         self._plan = _interpolator(fine, self._neighbours * states.shape[1])
-        self._grids = np.empty((*images.shape[:3], *fine), np.complex64)
+        self._grids = np.empty((len(images), len(states) + looped, states.shape[1], *fine), np.complex64)
         padded, correction = np.zeros(fine, np.complex64), _deapodisation(shape, fine)
         for index in np.ndindex(images.shape[:3]):
             padded[central(shape, fine)] = images[index] * correction
             self._grids[index] = fft.fftshift(fft.fftn(fft.ifftshift(padded), overwrite_x=True))
+        if looped:
+            self._grids[:, -1] = self._grids[:, 0]
 
     def sample(self, points: np.ndarray, planes: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """(readout, channel, point), at `points` ([(kz, )ky, kx], readout, point) in radians per voxel.

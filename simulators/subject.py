@@ -25,11 +25,12 @@ class Layer:
     states: np.ndarray  # (state, channel, z, y, x)
     level: Course = np.zeros_like  # 0 to the last state's number
     slide_px: Course = np.zeros_like
+    looped: bool = False  # whether the level runs on past the last state, which then blends into the first
 
     def image(self, time_s: float) -> np.ndarray:
         """(channel, z, y, x)."""
         level, slide_px = (float(course(np.array([time_s], float))[0]) for course in (self.level, self.slide_px))
-        lower, upper = self.states[int(level)], self.states[int(np.ceil(level))]
+        lower, upper = self.states[int(level)], self.states[int(np.ceil(level)) % len(self.states)]
         blend = lower + (level % 1) * (upper - lower)
         return slid(blend, slide_px) if slide_px else blend
 
@@ -55,32 +56,34 @@ class Signal:
 
     def __init__(self, subject: Subject, volumetric: bool) -> None:
         self._subject, self._volumetric = subject, volumetric
-        self._spectra = [Spectra(layer.states, volumetric) for layer in subject.layers]
+        self._spectra = [Spectra(layer.states, volumetric, layer.looped) for layer in subject.layers]
         self._waves = subject.coils.waves if subject.coils else np.zeros((1, 3), np.float32)
 
     def __call__(self, readouts: Readouts) -> np.ndarray:
         """complex64 (readout, coil, sample). Each of the coils' waves shifts k-space, so each is sampled apart."""
         count, samples, dims = readouts.trajectory.shape
         spokes, waves = (2 * np.pi * k[..., dims - 1 :: -1] for k in (readouts.trajectory, self._waves))
-        points = np.subtract(np.moveaxis(spokes, -1, 0)[:, :, None], waves.T[:, None, :, None], order="C")
+        # A sample's waves lie side by side in k-space: taking them together spares the cache.
+        points = np.subtract(np.moveaxis(spokes, -1, 0)[..., None], waves.T[:, None, None], order="C")
         planes = np.zeros(count, int) if self._volumetric else readouts.planes
         total: np.ndarray | int = 0
         for layer, spectra in zip(self._subject.layers, self._spectra, strict=True):
             values = spectra.sample(points.reshape(dims, count, -1), planes, layer.level(readouts.times_s))
-            values = values.reshape(count, -1, samples)
-            slide = layer.slide_px(readouts.times_s).astype(np.float32)[:, None, None]
+            values = values.reshape(count, -1, samples, len(waves))
+            slide = layer.slide_px(readouts.times_s).astype(np.float32)[:, None, None, None]
             if slide.any():
-                values *= np.exp(-1j * slide * spokes[:, None, :, -2]) * np.exp(1j * slide * waves[:, -2, None])
+                values *= np.exp(-1j * slide * spokes[:, None, :, -2, None]) * np.exp(1j * slide * waves[:, -2])
             total = total + values
         return self._received(np.asarray(total), planes)
 
     def _received(self, values: np.ndarray, planes: np.ndarray) -> np.ndarray:
+        """From (readout, channel, sample, wave) to (readout, coil, sample)."""
         coils = self._subject.coils
         if not coils:
-            return values
+            return values[..., 0]
         z = np.zeros(1) if self._volumetric else planes - self._subject.geometry.shape[0] // 2
         at_slice = np.exp(2j * np.pi * z[:, None, None] * coils.waves[:, 2]).astype(np.complex64)
-        return (coils.weights * at_slice) @ values
+        return (coils.weights * at_slice) @ values[:, 0].swapaxes(1, 2)
 
 
 def slid(image: np.ndarray, pixels: float) -> np.ndarray:

@@ -27,7 +27,7 @@ class PhantomScan(Scan):
     """Takes the fields of `PhantomSettings` as keywords. At time 0 the body is at end-exhale."""
 
     def __init__(self, **options: Any) -> None:
-        settings = PhantomSettings(**options)
+        settings = PhantomSettings.parse(options)
         geometry = _geometry(settings)
         sampler = Sampler(geometry.shape, settings)
         excited = geometry.resized((sampler.partitions, *geometry.shape[1:]))
