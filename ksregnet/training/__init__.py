@@ -1,0 +1,1 @@
+"""`ksregnet train`: endless simulated scans of real hearts and random abdomens, and the loop that learns from them."""

@@ -1,0 +1,94 @@
+"""Every training image, held on the device as one tall volume."""
+
+import zipfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ksregnet.training.abdomens import abdomen
+from ksregnet_core.errors import InputError
+from ksregnet_core.methods.iterated.model import sharpen
+from ksregnet_core.methods.iterated.working_grid import PIXEL_MM, band_limiting
+from ksregnet_core.motion.fields import centres, sample
+from ksregnet_core.motion.filters import along_axes
+
+SIDE, BANK_PIXEL_MM = 256, PIXEL_MM / 2
+ABDOMEN, PAIR, CINE = range(3)
+HELD_OUT_EVERY = 7  # of the subjects with pairs, in sorted order, for choosing between candidates
+
+
+class Series(NamedTuple):
+    """Rows of the bank: slice z of phase p is row `start + p × depth + z`. Each is a tensor with an entry a series."""
+
+    start: Tensor
+    depth: Tensor
+    phases: Tensor
+    kind: Tensor
+
+
+def held_out(subjects: np.ndarray) -> np.ndarray:
+    return np.unique(subjects)[HELD_OUT_EVERY - 1 :: HELD_OUT_EVERY]
+
+
+class Bank:
+    """Two channels: the band-limited image, and a region (a contour, or an abdomen's cavity)."""
+
+    def __init__(self, folder: Path | None, abdomens: int, device: torch.device) -> None:
+        series = [] if folder is None else _read(folder, device)
+        series += [(ABDOMEN, abdomen(SIDE, BANK_PIXEL_MM, device)[:, None], BANK_PIXEL_MM) for _ in range(abdomens)]
+        self.volume = torch.cat([_filtered(images, pixel_mm).flatten(1, 2) for _, images, pixel_mm in series], 1)[None]
+        kind, phases, depth = torch.tensor([(kind, *images.shape[1:3]) for kind, images, _ in series], device=device).T
+        self.series = Series((phases * depth).cumsum(0) - phases * depth, depth, phases, kind)
+        self.device = device
+
+    def draw(self, count: int, shares: tuple[float, float, float]) -> Series:
+        """Series at random, each kind as often as its share says, as (count, 1, 1, 1) tensors."""
+        kinds = [self.series.kind == kind for kind in (ABDOMEN, PAIR, CINE)]
+        odds = sum(share * chosen / chosen.sum().clamp(min=1) for share, chosen in zip(shares, kinds, strict=True))
+        race = torch.empty(count, len(self.series.kind), device=self.device).exponential_()
+        picked = (odds / race).argmax(1)
+        return Series(*(column[picked].view(-1, 1, 1, 1) for column in self.series))
+
+    def read(self, series: Series, phase: Tensor, z: Tensor, y: Tensor, x: Tensor) -> Tensor:
+        """([image, region], batch, z, y, x). `z` counts a series' slices; `y` and `x` are in box units."""
+        row = series.start + phase * series.depth + z.clamp(min=0).minimum(series.depth - 1)
+        at = torch.stack(torch.broadcast_tensors((2 * row + 1) / self.volume.shape[2] - 1, y, x))
+        return sample(self.volume, at.flatten(1, 2)[None], "zeros")[0].unflatten(1, at.shape[1:3])
+
+
+def _read(folder: Path, device: torch.device) -> list[tuple[int, Tensor, float]]:
+    """The kind, the ([image, region], phase, z, y, x) tensor and the pixel size of each series in a folder."""
+    found = []
+    for path in sorted(folder.glob("*.npz")):
+        try:
+            with np.load(path) as file:
+                found += _series(dict(file))
+        except (KeyError, ValueError, zipfile.BadZipFile) as error:
+            raise InputError(f"{path} holds neither a cine nor pairs as docs/training.md describes: {error}") from error
+    if not found:
+        raise InputError(f"there is no .npz file in {folder}")
+    return [(kind, torch.from_numpy(images.astype(np.float32)).to(device), pixel) for kind, images, pixel in found]
+
+
+def _series(data: dict[str, np.ndarray]) -> list[tuple[int, np.ndarray, float]]:
+    pixel_mm = float(data["spacing_mm"][-1])
+    if "images" in data:
+        return [(CINE, np.stack([data["images"], np.zeros_like(data["images"])]), pixel_mm)]
+    pairs = np.array([[data["ed"], data["es"]], [data["ed_mask"], data["es_mask"]]])
+    subjects = np.setdiff1d(data["subject"], held_out(data["subject"]))
+    rows = [np.flatnonzero(data["subject"] == subject) for subject in subjects]
+    return [(PAIR, pairs[:, :, own[np.argsort(data["slice"][own])]], pixel_mm) for own in rows]
+
+
+def _filtered(images: Tensor, pixel_mm: float) -> Tensor:
+    """On the bank's grid, as sharp as the working grid allows, with the brightest tissue near 1."""
+    matrices = []
+    for count in images.shape[-2:]:
+        spacing = pixel_mm / PIXEL_MM
+        matrix, covered = band_limiting(count, spacing, centres(SIDE) * SIDE / 4 + (count - 1) * spacing / 2)
+        matrices.append((matrix * covered[:, None]).to(images))
+    image, region = along_axes(images, [None, *matrices])
+    return torch.stack([sharpen(image[None])[0] / image.max(), region.clamp(0, 1)])

@@ -1,0 +1,53 @@
+"""Muon for the inner layers and AdamW for the rest, with state that fits in a safetensors file."""
+
+import torch
+from torch import Tensor, nn
+
+PEAK_RATE, WARM_UP, DECAY_FROM = 2e-3, 0.02, 0.3  # the last two are shares of the run
+OUTER_LAYERS = ("in_plane", "through_plane", "context", "head")
+
+
+class Optimiser:
+    def __init__(self, network: nn.Module) -> None:
+        inner = [p.ndim > 1 and not name.startswith(OUTER_LAYERS) for name, p in network.named_parameters()]
+        self._views = [nn.Parameter(_as_matrix(p.data)) for p in network.parameters()]
+        groups = [
+            [view for view, flag in zip(self._views, inner, strict=True) if flag == want] for want in (True, False)
+        ]
+        self._optimisers: list[torch.optim.Optimizer] = [
+            torch.optim.Muon(groups[0], weight_decay=0.03, adjust_lr_fn="match_rms_adamw"),
+            torch.optim.AdamW(groups[1], betas=(0.9, 0.99), weight_decay=0.0),
+        ]
+
+    def step(self, gradients: list[Tensor], done: float) -> None:
+        """`gradients` are in the order of the network's parameters; `done` is the share of the run that is over."""
+        for view, gradient in zip(self._views, gradients, strict=True):
+            view.grad = _as_matrix(gradient)
+        nn.utils.clip_grad_norm_(self._views, 1.0)
+        for optimiser, share in zip(self._optimisers, (1.0, 0.3), strict=True):
+            optimiser.param_groups[0]["lr"] = (
+                share * PEAK_RATE * min(0.02 + done / WARM_UP, 1, (1 - done) / (1 - DECAY_FROM))
+            )
+            optimiser.step()
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            f"optimiser.{which}.{index}.{name}": value
+            for which, optimiser in enumerate(self._optimisers)
+            for index, entries in optimiser.state_dict()["state"].items()
+            for name, value in entries.items()
+        }
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        for which, optimiser in enumerate(self._optimisers):
+            whole = optimiser.state_dict()
+            for key, value in tensors.items():
+                if key.startswith(f"optimiser.{which}."):
+                    *_, index, name = key.split(".")
+                    whole["state"].setdefault(int(index), {})[name] = value
+            optimiser.load_state_dict(whole)
+
+
+def _as_matrix(tensor: Tensor) -> Tensor:
+    """Muon takes matrices. For a channels-last kernel this is a view, so a step changes the network itself."""
+    return tensor.movedim(1, -1).flatten(1) if tensor.ndim == 4 else tensor

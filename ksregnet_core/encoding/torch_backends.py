@@ -1,0 +1,92 @@
+"""The `Encoding`s that work on tensors."""
+
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ksregnet_core.encoding.finufft_backend import Finufft
+from ksregnet_core.encoding.operator import Encoding
+from ksregnet_core.geometry import Shape
+
+
+def fastest(shape: Shape, device: torch.device, volumetric: bool) -> Encoding[Tensor]:
+    """The back end for the live path."""
+    if device.type == "cpu":
+        return TorchFinufft(shape)
+    return KbNufft(shape, device, neighbours=3) if volumetric else SliceDft(shape)
+
+
+class TorchFinufft:
+    """FINUFFT on CPU tensors, without copies or gradients."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._nufft = Finufft(shape)
+
+    def aim(self, trajectory: Tensor) -> Self:
+        self._nufft.aim(trajectory.numpy())
+        return self
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.from_numpy(self._nufft.forward(images.numpy()))
+
+    def adjoint(self, kspace: Tensor) -> Tensor:
+        return torch.from_numpy(self._nufft.adjoint(kspace.numpy()))
+
+
+class KbNufft:
+    """TorchKbNufft: differentiable, on any device, and the one that the paper used."""
+
+    def __init__(self, shape: Shape, device: torch.device, neighbours: int = 6) -> None:
+        self.shape, self._device, self._neighbours = shape, device, neighbours
+        self._operators: dict[int, tuple[torch.nn.Module, torch.nn.Module]] = {}
+
+    def aim(self, trajectory: Tensor) -> Self:
+        import torchkbnufft  # slow to import, and not needed on the CPU's live path
+
+        self._readouts, self._axes = trajectory.shape[-3:-1], trajectory.shape[-1]
+        self._omega = (2 * torch.pi * trajectory.flatten(-3, -2).flip(-1).mT).contiguous()
+        if self._axes not in self._operators:
+            options = {"im_size": self.shape[-self._axes :], "numpoints": self._neighbours, "device": self._device}
+            self._operators[self._axes] = torchkbnufft.KbNufft(**options), torchkbnufft.KbNufftAdjoint(**options)
+        self._forward, self._adjoint = self._operators[self._axes]
+        return self
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self._axes == 3:
+            return self._forward(images.transpose(0, 1)[None].contiguous(), self._omega)[0].unflatten(
+                -1, self._readouts
+            )
+        return self._forward(images, self._omega).unflatten(-1, self._readouts)
+
+    def adjoint(self, kspace: Tensor) -> Tensor:
+        if self._axes == 3:
+            return self._adjoint(kspace.flatten(-2)[None], self._omega)[0].transpose(0, 1)
+        return self._adjoint(kspace.flatten(-2), self._omega)
+
+
+class SliceDft:
+    """The exact transform of each slice, as matrix products. For a few spokes on a GPU that beats any gridding."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+
+    def aim(self, trajectory: Tensor) -> Self:
+        self._readouts = trajectory.shape[-3:-1]
+        kx, ky = (-2 * torch.pi * trajectory.reshape(-1, 1, self._readouts.numel(), 2)).unbind(-1)
+        self._rows, self._columns = _waves(ky, self.shape[1]), _waves(kx, self.shape[2])
+        return self
+
+    def forward(self, images: Tensor) -> Tensor:
+        partial = (images.flatten(1, 2) @ self._columns).unflatten(1, images.shape[1:3])
+        return (partial * self._rows[:, None]).sum(2).unflatten(-1, self._readouts)
+
+    def adjoint(self, kspace: Tensor) -> Tensor:
+        partial = kspace.flatten(-2).conj()[:, :, None] * self._rows[:, None]
+        return (partial.flatten(1, 2) @ self._columns.mT).unflatten(1, partial.shape[1:3]).conj().resolve_conj()
+
+
+def _waves(radians_per_voxel: Tensor, count: int) -> Tensor:
+    """From (slice, 1, point) to (slice, voxel, point)."""
+    phase = radians_per_voxel * (torch.arange(count, device=radians_per_voxel.device) - count // 2)[:, None]
+    return torch.polar(phase.new_ones(()), phase)

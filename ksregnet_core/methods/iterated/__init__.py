@@ -1,0 +1,1 @@
+"""The default method: a small network, applied again and again to what the spokes say is still wrong."""

@@ -1,0 +1,118 @@
+"""The signal model on the working grid: what the spokes would be, were the prior deformed in a given way.
+
+    spokes = gain × NUFFT(maps × (shading × warped prior + correction))
+
+Coil maps, shading and the smooth part of the phase stay where they are; the rest moves with the tissue. Every tensor
+leads with a batch axis, which is 1 outside training.
+"""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ksregnet_core.encoding.operator import Encoding
+from ksregnet_core.motion.filters import blur, resize
+
+TINY = 1e-12
+PHASE_SIGMA = 6.0  # working pixels: phase that is smoother than this belongs to the scanner, not the tissue
+DARK = 0.05  # of the brightness: the phase of anything much darker is noise, and is taken as 0
+KNEE = 0.1  # cycles per working pixel, above which the residual is damped so that streaks stay small
+
+
+class Anatomy(NamedTuple):
+    table: Tensor  # (batch, [real, imaginary, ...], z, 2 y, 2 x): oversampled, so that linear lookups stay sharp
+    maps: Tensor  # (batch, z, coil, y, x), of unit root sum of squares
+    conjugates: Tensor  # of the maps
+    shading: Tensor  # (batch, z, y, x); 0 outside the field of view
+
+
+class Measurement(NamedTuple):
+    """One frame. K-space has the shape that the encoding gives, with the batch folded into its first axis."""
+
+    trajectory: Tensor  # cycles per working voxel
+    kspace: Tensor  # already multiplied by `roots`
+    roots: Tensor  # square roots of the sample weights
+    streaks: Tensor  # (batch,): how much streaking to expect, from about -1 to 1
+
+
+class View(NamedTuple):
+    """A warped prior, split into magnitude and phase."""
+
+    magnitude: Tensor  # (batch, z, y, x)
+    cosine: Tensor  # of the tissue's phase
+    sine: Tensor
+
+
+def split_anatomy(table: Tensor, maps: Tensor) -> tuple[Anatomy, Tensor]:
+    """From a complex (batch, z, 2 y, 2 x) prior and its maps; and the (batch,) brightness that it was divided by."""
+    shading = torch.view_as_real(maps).square().sum((2, 5)).sqrt()
+    parts = torch.stack([table.real, table.imag], 1)
+    coarse = resize(parts, shading.shape[1:])
+    seen = coarse.square().sum(1).sqrt() * shading
+    brightness = 1.5 * seen.pow(3).sum((1, 2, 3)) / seen.square().sum((1, 2, 3))
+    smooth = blur(coarse, PHASE_SIGMA) + 0.1 * blur(coarse, 3 * PHASE_SIGMA)  # the wide one reaches into the air
+    fine_phase, phase = (_unit(x) for x in (resize(smooth, table.shape[1:]), smooth))
+    moving = table * fine_phase.conj() / brightness[:, None, None, None]
+    maps = maps * (phase / (shading + TINY))[:, :, None]
+    return Anatomy(sharpen(torch.stack([moving.real, moving.imag], 1)), maps, maps.conj_physical(), shading), brightness
+
+
+def sharpen(volume: Tensor) -> Tensor:
+    """Undo in advance the blur that linear interpolation within a slice brings, on average."""
+    edged = F.pad(volume, (1, 1, 1, 1, 0, 0), "replicate")
+    around = edged[..., 2:, 1:-1] + edged[..., :-2, 1:-1] + edged[..., 1:-1, 2:] + edged[..., 1:-1, :-2]
+    return (16 * volume - around) / 12
+
+
+def weigh(trajectory: Tensor, kspace: Tensor, density: Tensor, batch: int, voxels: int) -> Measurement:
+    """Weight the samples so that the residual has the same spectrum whatever their number and pattern.
+
+    `density` is each sample's share of k-space, and `voxels` counts those in one transform.
+    """
+    radius = trajectory[..., :2].square().sum(-1)
+    weights = density * (1 + radius / KNEE**2).rsqrt() * (radius < 0.25)
+    flat = weights.reshape(batch, -1)
+    overshoot = voxels * flat.square().sum(1) / flat.sum(1) / kspace.shape[-3] ** 0.5
+    roots = weights.sqrt().unsqueeze(-3)
+    return Measurement(trajectory, kspace * roots, roots, (overshoot.log() - 0.7).clamp(-1.5, 1.5))
+
+
+def view(anatomy: Anatomy, warped: Tensor) -> View:
+    real, imaginary = warped[:, 0], warped[:, 1]
+    leaning = real + DARK
+    size = (leaning * leaning + imaginary * imaginary + TINY).rsqrt()
+    cosine, sine = leaning * size, imaginary * size
+    return View((real * cosine + imaginary * sine) * anatomy.shading, cosine, sine)
+
+
+def unexplained(
+    anatomy: Anatomy, real: Tensor, imaginary: Tensor, measured: Measurement, encoding: Encoding[Tensor]
+) -> tuple[Tensor, Tensor]:
+    """What a (batch, z, y, x) image leaves of the weighted spokes, once a complex gain is fitted; and what it explains."""
+    coil_images = (anatomy.maps * torch.complex(real, imaginary)[:, :, None]).flatten(0, 1)
+    expected = (encoding.forward(coil_images) * measured.roots).reshape(len(real), -1)
+    kspace = measured.kspace.reshape(expected.shape)
+    gain = torch.linalg.vecdot(expected, kspace) / torch.linalg.vecdot(expected, expected)
+    return (kspace / gain[:, None] - expected).view(measured.kspace.shape), expected
+
+
+def residual(
+    anatomy: Anatomy, warped: Tensor, correction: Tensor, measured: Measurement, encoding: Encoding[Tensor]
+) -> tuple[Tensor, Tensor]:
+    """The warped prior's magnitude, and what it and the correction leave unexplained, as real (batch, z, y, x) images.
+
+    The prior is undersampled just as the frame was, so their difference holds misalignment and few streaks.
+    """
+    magnitude, cosine, sine = view(anatomy, warped)
+    real = torch.addcmul(correction * cosine, warped[:, 0], anatomy.shading)
+    imaginary = torch.addcmul(correction * sine, warped[:, 1], anatomy.shading)
+    left, _ = unexplained(anatomy, real, imaginary, measured, encoding)
+    coil_images = encoding.adjoint(left * measured.roots).unflatten(0, real.shape[:2]) * anatomy.conjugates
+    image = coil_images.sum(2) if coil_images.shape[2] > 1 else coil_images[:, :, 0]
+    return magnitude, torch.addcmul(image.real * cosine, image.imag, sine)
+
+
+def _unit(parts: Tensor) -> Tensor:
+    return torch.polar(parts.new_ones(()), torch.atan2(parts[:, 1], parts[:, 0]))

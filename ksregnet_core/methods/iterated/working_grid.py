@@ -1,0 +1,76 @@
+"""The grid that the method works on, whatever the scan's matrix, and how images and spokes get onto it."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ksregnet_core.geometry import Shape, Vector
+from ksregnet_core.methods.iterated.network import COARSEST
+from ksregnet_core.motion.deformation import Box
+from ksregnet_core.motion.fields import centres
+from ksregnet_core.motion.filters import along_axes, interpolation
+
+PIXEL_MM, SLAB_MM = 2.7, 6.0
+FEWEST_PIXELS, MOST_PIXELS = 64, 256  # along the longer side
+PASSBAND = 0.25  # cycles per working pixel; from there the spectrum tapers to nothing at 0.5
+KERNEL_REACH = 8  # working pixels
+
+
+def taper(k: Tensor) -> Tensor:
+    """The low-pass filter along x and along y. Prior and spokes both get it, so that neither rings."""
+    return torch.cos(((k.abs() - PASSBAND) / (0.5 - PASSBAND)).clamp(0, 1) * (torch.pi / 2)).square()
+
+
+def band_limiting(count: int, spacing: float, at: Tensor) -> tuple[Tensor, Tensor]:
+    """The matrix that filters `count` samples by `taper` and reads them at `at`, with the end samples continued.
+
+    Also the share of each reading that the samples themselves cover. Lengths are in working pixels from sample 0.
+    """
+    first = math.floor((min(float(at.min()), 0) - KERNEL_REACH) / spacing)
+    last = math.ceil((max(float(at.max()), count * spacing) + KERNEL_REACH) / spacing)
+    index = torch.arange(first, last + 1)
+    steps = 2 * (last - first) + 1  # so that the kernel does not repeat within the range
+    k = (torch.arange(steps, dtype=torch.float64) + 0.5) / steps * min(0.5, 0.5 / spacing)
+    reading, sampled = (torch.exp(2j * torch.pi * torch.outer(x.double(), k)) for x in (at, index * spacing))
+    kernel = ((reading * taper(k)) @ sampled.conj().T).real
+    kernel = (kernel / kernel.sum(1, keepdim=True)).float()
+    matrix = torch.zeros(len(at), count).index_add_(1, index.clamp(0, count - 1), kernel)
+    return matrix, kernel[:, -first : count - first].sum(1).clamp(min=0)
+
+
+class WorkingGrid:
+    """Square pixels of about 2.7 mm about the prior's voxel n // 2, on the prior's own slices."""
+
+    def __init__(self, shape: Shape, spacing_mm: Vector) -> None:
+        extent = np.multiply(shape, spacing_mm)
+        longest = extent[1:].max()
+        self.pixel_mm = longest / np.clip(round(longest / PIXEL_MM / COARSEST) * COARSEST, FEWEST_PIXELS, MOST_PIXELS)
+        rows, columns = (max(2, math.ceil(side / self.pixel_mm / COARSEST - 1e-6)) * COARSEST for side in extent[1:])
+        self.shape = (shape[0], rows, columns)
+        self.slabs = min(shape[0], max(2, round(shape[0] / max(1, round(SLAB_MM / spacing_mm[0])))))
+
+        working = np.array([spacing_mm[0], self.pixel_mm, self.pixel_mm])
+        corner = np.array(shape) // 2 * spacing_mm - (np.array(self.shape) // 2 + 0.5) * working
+        self.box = Box(corner, self.shape * working)
+        self._prior_box, self._prior_shape = Box.around(shape, spacing_mm), shape
+        self.zoom = working / spacing_mm  # (z, y, x): prior voxels in a working voxel
+
+    def table(self, prior: Tensor) -> Tensor:
+        """A complex (z, y, x) image, band-limited, at twice the working resolution."""
+        matrices = [self._band_limiting(axis, 2 * self.shape[axis])[0].to(prior) for axis in (1, 2)]
+        return along_axes(prior, [None, *matrices])
+
+    def maps(self, coil_maps: Tensor) -> Tensor:
+        """Smooth (z, coil, y, x) maps on the working grid, fading out where the prior's field of view ends."""
+        matrices = []
+        for axis in (1, 2):
+            at = self._prior_box.from_mm(self.box.to_mm(centres(self.shape[axis]), axis), axis)
+            covered = self._band_limiting(axis, self.shape[axis])[1]
+            matrices.append((interpolation(at, coil_maps.shape[axis + 1]) * covered[:, None]).to(coil_maps))
+        return along_axes(coil_maps, [None, *matrices])
+
+    def _band_limiting(self, axis: int, readings: int) -> tuple[Tensor, Tensor]:
+        at = self.box.to_mm(centres(readings), axis) / self.pixel_mm
+        return band_limiting(self._prior_shape[axis], 1 / self.zoom[axis], at)

@@ -1,0 +1,1 @@
+"""Deformation fields, and what they do to images, masks and points."""

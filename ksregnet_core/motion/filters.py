@@ -1,0 +1,70 @@
+"""Separable resampling and blurring of (..., z, y, x) tensors, as one small matrix product an axis.
+
+On a CPU that is several times faster than `interpolate` and `conv`, and it allows any offset between two grids.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from ksregnet_core.motion.fields import centres
+
+
+def along_axes(volume: Tensor, matrices: Sequence[Tensor | None]) -> Tensor:
+    """Apply a (new, old) matrix along each of z, y and x. `None` leaves an axis as it is."""
+    z, y, x = matrices
+    if z is not None:
+        volume = (z @ volume.flatten(-2)).unflatten(-1, volume.shape[-2:])
+    if x is not None:
+        volume = volume @ x.T
+    return volume if y is None else y @ volume
+
+
+def interpolation(at: Tensor, count: int) -> Tensor:
+    """The matrix that interpolates `count` voxels linearly at positions in box units, holding the ends."""
+    index = ((at + 1) * count / 2 - 0.5).clamp(0, count - 1)
+    return (1 - (index[:, None] - torch.arange(count, device=at.device)).abs()).clamp(min=0)
+
+
+def resize(volume: Tensor, shape: Sequence[int]) -> Tensor:
+    """The same box at another resolution: interpolated where it is finer, averaged where it is coarser."""
+    pairs = zip(shape, volume.shape[-3:], strict=True)
+    return along_axes(volume, [None if new == old else _resizing(new, old, volume.device) for new, old in pairs])
+
+
+def blur(volume: Tensor, sigma: float) -> Tensor:
+    """A Gaussian blur within each slice; `sigma` is in voxels."""
+    return along_axes(volume, [None, *(_blurring(count, sigma, volume.device) for count in volume.shape[-2:])])
+
+
+def slopes(volume: Tensor) -> tuple[Tensor, Tensor]:
+    """Central differences along y and x, per voxel."""
+    rows, columns = (_differencing(count, volume.device) for count in volume.shape[-2:])
+    return rows @ volume, volume @ columns.T
+
+
+@lru_cache(maxsize=256)
+@torch.inference_mode(False)
+def _resizing(new: int, old: int, device: torch.device) -> Tensor:
+    if new > old:
+        return interpolation(centres(new, device), old)
+    distance = (centres(new, device)[:, None] - centres(old, device)).abs()
+    overlap = (1 / new + 1 / old - distance).clamp(0, 2 / old)
+    return overlap / overlap.sum(1, keepdim=True)
+
+
+@lru_cache(maxsize=256)
+@torch.inference_mode(False)
+def _blurring(count: int, sigma: float, device: torch.device) -> Tensor:
+    index = torch.arange(count, device=device)
+    reach = (index[:, None] - index).abs() / sigma
+    kernel = torch.exp(-0.5 * reach**2) * (reach < 4)  # cut off, since denormal numbers are slow
+    return kernel / kernel.sum(1, keepdim=True)
+
+
+@lru_cache(maxsize=64)
+@torch.inference_mode(False)
+def _differencing(count: int, device: torch.device) -> Tensor:
+    return torch.gradient(torch.eye(count, device=device), dim=0)[0]

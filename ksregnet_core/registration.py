@@ -1,0 +1,79 @@
+"""The registration stage: from each frame's spokes to a deformation and a verdict. It owns the warm start."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ksregnet_core.checks import check_frame, checked_image, checked_maps, checked_spacing
+from ksregnet_core.devices import choose_device, to_tensor
+from ksregnet_core.errors import InputError
+from ksregnet_core.methods import METHODS
+from ksregnet_core.methods.interface import Method
+from ksregnet_core.methods.iterated.method import Iterated
+from ksregnet_core.methods.paper.method import Paper
+from ksregnet_core.motion.deformation import Deformation
+from ksregnet_core.trust import Trust
+
+COLD_AFTER = 3  # untrusted frames in a row
+_METHODS: dict[str, Callable[..., Method]] = dict(zip(METHODS, (Iterated, Paper), strict=True))
+
+
+@dataclass(frozen=True)
+class Motion:
+    deformation: Deformation
+    confidence: float  # 0 to 1
+    trusted: bool
+    reason: str  # why it is not trusted
+
+
+class Registration:
+    """The arguments are those of `Tracker`."""
+
+    @torch.inference_mode()
+    def __init__(
+        self,
+        prior: np.ndarray,
+        spacing_mm: Sequence[float],
+        coil_maps: np.ndarray | None = None,
+        method: str = "iterated",
+        device: str = "auto",
+        weights: Path | str | None = None,
+    ) -> None:
+        if method not in METHODS:
+            raise InputError(f"there is no method {method!r}: choose from {', '.join(METHODS)}")
+        prior, spacing, on = checked_image(prior), checked_spacing(spacing_mm), choose_device(device)
+        maps = None if coil_maps is None else to_tensor(checked_maps(coil_maps, prior.shape), np.complex64, on)
+        self._slices, self._coils = len(prior), 1 if maps is None else maps.shape[1]
+        self._method = _METHODS[method](to_tensor(prior, np.complex64, on), spacing, maps, weights)
+        self._trust = Trust()
+        self._last_trusted = Deformation.none(prior.shape, spacing, on)
+        self._start: Any | None = None
+        self._untrusted = 0
+
+    @torch.inference_mode()
+    def step(self, kspace: np.ndarray, trajectory: np.ndarray) -> Motion:
+        """Arrays of the wrong shape raise `InputError`; unusable samples only give an untrusted frame."""
+        kspace, trajectory = (
+            np.require(x, kind, "CW") for x, kind in ((kspace, np.complex64), (trajectory, np.float32))
+        )
+        check_frame(kspace, trajectory, self._slices, self._coils)
+        if not (np.isfinite(kspace.view(np.float32)).all() and np.isfinite(trajectory).all()):
+            return self._doubt(self._last_trusted, 0.0, "the samples are not finite")
+        fit = self._method.fit(kspace, trajectory, self._start)
+        if not np.isfinite(fit.misfit):
+            return self._doubt(self._last_trusted, 0.0, "there is no signal")
+        confidence, reason = self._trust.judge(fit)
+        if reason:
+            return self._doubt(fit.deformation, confidence, reason)
+        self._last_trusted, self._start, self._untrusted = fit.deformation, fit.state, 0
+        return Motion(fit.deformation, confidence, True, "")
+
+    def _doubt(self, deformation: Deformation, confidence: float, reason: str) -> Motion:
+        self._untrusted += 1
+        if self._untrusted >= COLD_AFTER:
+            self._start = None
+        return Motion(deformation, confidence, False, reason)

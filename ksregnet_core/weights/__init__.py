@@ -1,0 +1,47 @@
+"""Trained weights: the shipped ones, and their file format (safetensors, never pickle)."""
+
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from ksregnet_core.errors import InputError
+
+FORMAT = "ksregnet-weights-1"
+
+
+def shipped(method: str) -> Path:
+    """Where the package keeps a method's weights, if it has any."""
+    return Path(__file__).with_name(f"{method}.safetensors")
+
+
+def write(path: Path, method: str, tensors: dict[str, Tensor], **notes: str) -> None:
+    """Replace `path` in one step, so that an interrupted write leaves the old file whole."""
+    partial = path.with_name(path.name + ".partial")
+    flat = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    save_file(flat, partial, {"format": FORMAT, "method": method, **notes})
+    partial.replace(path)
+
+
+def read(path: Path, method: str) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The tensors and the notes."""
+    try:
+        with safe_open(path, "pt") as file:
+            notes, names = file.metadata() or {}, file.keys()
+            if (notes.get("format"), notes.get("method")) != (FORMAT, method):
+                raise InputError(f"{path} does not hold weights for the {method} method in format {FORMAT}")
+            return {name: file.get_tensor(name) for name in names}, notes
+    except SafetensorError as error:
+        raise InputError(f"{path} is not a safetensors file: {error}") from error
+
+
+def load(network: nn.Module, method: str, path: Path | str | None = None) -> None:
+    """Fill a method's network from a file, by default the shipped one."""
+    if path is None and not shipped(method).exists():
+        raise InputError(f"no weights are shipped for the {method} method: untrained, it runs only in `ksregnet bench`")
+    tensors, _ = read(Path(path or shipped(method)), method)
+    wanted = network.state_dict()
+    if any(name not in tensors or tensors[name].shape != tensor.shape for name, tensor in wanted.items()):
+        raise InputError(f"{path} does not fit the {method} method's network")
+    network.load_state_dict({name: tensors[name] for name in wanted})
