@@ -1,0 +1,75 @@
+"""The phantom, played by a scanner in another process, through the whole chain to a report."""
+
+import multiprocessing
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain, count
+from multiprocessing.connection import Connection
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from ksregnet.progress import Progress
+from ksregnet.report import conclude
+from ksregnet_core.formats.nifti import write_nifti
+from ksregnet_core.formats.zeromq import ScannerEnd, StreamBroken
+from pipelines.run import run_scan
+from pipelines.sinks.run_folder import check_folder, holds_run
+from simulators.messages import scan_messages
+from simulators.phantom import PhantomScan
+from simulators.scanner import publish
+
+SCAN_2D: dict[str, Any] = {"spokes": 13}
+SCAN_3D: dict[str, Any] = {"spokes": 5, "acquisition": "stack-of-stars"}
+TARGET = "tumour"
+FREE_PORT = "tcp://127.0.0.1:0"
+
+
+def demonstrate(out: Path, volume: bool, seconds: float) -> str:
+    """Returns the summary."""
+    folder, options = free_folder(out), (SCAN_3D if volume else SCAN_2D) | {"duration": seconds}
+    check_folder(folder, overwrite=False)
+    with TemporaryDirectory() as scratch, _scanner(options) as scanner:
+        phantom, contours = PhantomScan(**options), Path(scratch, f"{TARGET}.nii.gz")
+        write_nifti(contours, phantom.mask(), phantom.geometry)
+        settings = {"contours": contours, "spokes": options["spokes"], "extra_images": "undersampled"}
+        with Progress("the phantom", len(phantom.sampler)) as progress:
+            run_scan(scanner.recv(), folder, settings, watcher=progress)
+    return conclude(folder, {TARGET: phantom.truth})
+
+
+def free_folder(wanted: Path) -> Path:
+    """`wanted`, or the first numbered name beside it that holds no run."""
+    base = wanted if wanted.name not in ("", "..") else wanted / "ksregnet-demo"
+    numbered = (base.with_name(f"{base.name}-{number}") for number in count(2))
+    return next(folder for folder in chain([wanted], numbered) if not holds_run(folder))
+
+
+@contextmanager
+def _scanner(options: dict[str, Any]) -> Iterator[Connection]:
+    """A scanner that sends its address down the pipe when it is ready, and never outlives the block."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe(duplex=False)
+    process = context.Process(target=_play, args=(options, theirs), daemon=True)
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # inherited, so that Ctrl-C is ours alone to handle
+    try:
+        with theirs:
+            process.start()
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    try:
+        with ours:
+            yield ours
+    finally:
+        process.terminate()
+        process.join()
+
+
+def _play(options: dict[str, Any], pipe: Connection) -> None:
+    phantom = PhantomScan(**options)
+    with threadpool_limits(1), suppress(StreamBroken), ScannerEnd(FREE_PORT) as scanner:
+        pipe.send(scanner.address)
+        publish(scan_messages(phantom), scanner)

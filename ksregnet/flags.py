@@ -1,0 +1,68 @@
+"""The settings as a person meets them: command-line flags, and a table for the docs (`python -m ksregnet.flags`)."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+from pydantic.fields import FieldInfo
+
+from ksregnet_core.settings import GROUPS
+
+FIELDS = {name: field for group in GROUPS for name, field in group.model_fields.items()}
+BOUNDS = {"ge": "from", "gt": "over", "le": "to"}
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command that takes `**settings` a flag for each setting. A flag that is left out arrives as None."""
+    signature = inspect.signature(command)
+    own = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
+    flags = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_option(field))
+        for name, field in FIELDS.items()
+    ]
+    command.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
+    command.__annotations__ |= {flag.name: flag.annotation for flag in flags}
+    return command
+
+
+def given(settings: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were not left out."""
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def table() -> str:
+    """Every setting, in Markdown."""
+    rows = [f"| `{name}` | {_values(field)} | {_meaning(field)} |" for name, field in FIELDS.items()]
+    return "\n".join(["| Setting | Values | Meaning |", "|---|---|---|", *rows])
+
+
+def _option(field: FieldInfo) -> Any:
+    """Values stay text here, so that a flag and an XML property are checked by the same declaration."""
+    if field.annotation is bool:
+        return Annotated[bool | None, typer.Option(help=_meaning(field))]
+    return Annotated[str | None, typer.Option(help=_meaning(field), metavar=f"<{_values(field)}>")]
+
+
+def _meaning(field: FieldInfo) -> str:
+    default = "" if field.default in (None, ()) else f" Default: {str(field.default).lower()}."
+    return f"{field.description}{default}"
+
+
+def _values(field: FieldInfo) -> str:
+    if get_origin(field.annotation) is tuple:
+        return "names"
+    kind: Any = next(iter(get_args(field.annotation)), field.annotation)
+    if get_origin(kind) is Literal:
+        return ", ".join(get_args(kind))
+    bounds = [
+        f"{word} {getattr(rule, key):g}"
+        for rule in field.metadata
+        for key, word in BOUNDS.items()
+        if hasattr(rule, key)
+    ]
+    return " ".join(bounds).removeprefix("from ") or {"bool": "true, false", "Path": "file"}.get(kind.__name__, "name")
+
+
+if __name__ == "__main__":
+    print(table())

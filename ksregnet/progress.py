@@ -1,0 +1,63 @@
+"""One live line on the terminal while a scan is tracked."""
+
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from gadgets.messages import Tracked
+from pipelines.chain import Chain
+from pipelines.run import Watcher
+
+REDRAWS_PER_S = 4
+BAR_WIDTH = 20
+RECEIVED = ("spokes_received", "noise_readouts", "other_readouts", "repeated_readouts")
+
+
+class Progress(Watcher):
+    """For a `with` block. It is drawn by a thread of its own, and only on a terminal."""
+
+    def __init__(self, waiting_for: str, readouts: int | None = None) -> None:
+        self._waiting_for, self._readouts = waiting_for, readouts
+        self._chain: Chain | None = None
+        self._latest: Tracked | None = None
+        self._spinner = Spinner("dots")
+        self._live = Live(self, console=Console(stderr=True), refresh_per_second=REDRAWS_PER_S, transient=True)
+
+    def __enter__(self) -> Self:
+        if self._live.console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def started(self, chain: Chain, readouts: int | None) -> None:
+        self._chain, self._readouts = chain, readouts or self._readouts
+
+    def saw(self, message: object) -> None:
+        if isinstance(message, Tracked):
+            self._latest = message
+
+    def __rich__(self) -> Table:
+        facts = self._chain.facts() if self._chain else {}
+        received = sum(facts.get(name, 0) for name in RECEIVED)
+        bar = ProgressBar(self._readouts, received, BAR_WIDTH) if self._readouts else ""
+        line = Table.grid(padding=(0, 1))
+        line.add_row(self._spinner, bar, Text(self._words(facts), no_wrap=True))
+        return line
+
+    def _words(self, facts: dict) -> str:
+        if tracked := self._latest:
+            where = "".join(f" at ({x:.1f}, {y:.1f}, {z:.1f}) mm" for x, y, z in list(tracked.centres.values())[:1])
+            skipped = f", {facts['frames_skipped']} skipped" if facts["frames_skipped"] else ""
+            return f"frame {tracked.timing.frame}{where}{'' if tracked.trusted else ', UNTRUSTED'}{skipped}"
+        if "lead_in_spokes" not in facts:
+            return f"waiting for {self._waiting_for}"
+        if facts["spokes_received"] < facts["lead_in_spokes"]:
+            return f"lead-in: {facts['spokes_received']:,} spokes"
+        return "making the prior"

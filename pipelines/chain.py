@@ -1,0 +1,49 @@
+"""The one chain that every host feeds."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from gadgets.gadget import Gadget
+from ksregnet_core.errors import InputError
+from ksregnet_core.formats.header import parse_header
+from ksregnet_core.formats.messages import Header
+from ksregnet_core.stream.layout import Kind, kind_of
+from pipelines.loader import Pipeline, load_pipeline
+
+Sink = Callable[[object], None]
+PIPELINE_2D, PIPELINE_3D = "ksregnet_2d.xml", "ksregnet_3d.xml"
+
+
+class Chain:
+    """A pipeline's gadgets, ready for one scan."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
+        self.gadgets = [gadget(settings) for gadget, settings in pipeline.stages]
+        self.host_facts: dict[str, Any] = {"late_frames": "keep", "frames_skipped": 0}
+
+    def facts(self) -> dict[str, Any]:
+        return {name: value for gadget in self.gadgets for name, value in gadget.facts().items()} | self.host_facts
+
+
+def flow(gadgets: Sequence[Gadget], message: object) -> Iterator[object]:
+    """What comes out of the last gadget when `message` goes into the first, each as soon as it exists."""
+    if not gadgets:
+        yield message
+        return
+    for output in gadgets[0].process(message):
+        yield from flow(gadgets[1:], output)
+
+
+class Chains:
+    """The named pipeline, or else both shipped ones, made ready before the header says which of them is needed."""
+
+    def __init__(self, pipeline: str | None, overrides: Mapping[str, Any]) -> None:
+        names = [pipeline] if pipeline else [PIPELINE_2D, PIPELINE_3D]
+        self._chains = [Chain(load_pipeline(name).overridden(overrides)) for name in names]
+
+    def choose(self, first: object) -> Chain:
+        """The chain for the scan whose first message this is."""
+        if not isinstance(first, Header):
+            raise InputError("the stream does not begin with an MRD header")
+        return self._chains[0 if kind_of(parse_header(first.xml)) is Kind.SLICE else -1]

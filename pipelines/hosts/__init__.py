@@ -1,0 +1,1 @@
+"""Hosts: each is a source of MRD messages for the one chain."""

@@ -1,0 +1,26 @@
+"""An MRD file as the source. It is read no faster than it is tracked, so no frame is ever late."""
+
+from pathlib import Path
+
+from ksregnet_core.formats.mrd_file import count_readouts, read_header, read_scan
+from pipelines.chain import Chain, Sink, flow
+
+
+class FileHost:
+    def __init__(self, path: Path | str, group: str | None = None) -> None:
+        self._path, self._group = path, group
+        self.readouts: int | None = count_readouts(path, group)
+
+    def __enter__(self) -> "FileHost":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """The file is open only while it is read."""
+
+    def header(self) -> object:
+        return read_header(self._path, self._group)
+
+    def feed(self, chain: Chain, sink: Sink) -> None:
+        for message in read_scan(self._path, self._group):
+            for output in flow(chain.gadgets, message):
+                sink(output)

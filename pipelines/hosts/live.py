@@ -1,0 +1,121 @@
+"""Feed a chain from a source that does not wait.
+
+The first gadget runs on an intake thread, so each readout is dealt with, and each window timed, as it arrives. The
+other gadgets take windows from a backlog, which is where `late_frames` acts.
+"""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ksregnet_core.formats.messages import Close
+from ksregnet_core.stream.spokes import Spokes
+from pipelines.chain import Chain, Sink, flow
+
+BACKLOG_BYTES, BACKLOG_MESSAGES = 256 * 2**20, 4096  # past either, the source is made to wait
+CLOCK_DRIFT = 1e-4  # how much faster our clock may run than the scanner's
+
+
+def feed_live(receive: Callable[[], Sequence[object]], chain: Chain, sink: Sink) -> None:
+    """Run the scan to its `Close`. `receive` gives the waiting messages, and returns soon if there are none."""
+    backlog = Backlog(chain)
+    intake = threading.Thread(target=_take_in, args=(receive, chain, backlog), name="intake", daemon=True)
+    intake.start()
+    try:
+        while _pass_on(backlog.get(), chain, sink):
+            pass
+    finally:
+        backlog.abandon()
+        intake.join()
+
+
+def _pass_on(message: object, chain: Chain, sink: Sink) -> bool:
+    for output in flow(chain.gadgets[1:], message):
+        sink(output)
+    return not isinstance(message, Close)
+
+
+def _take_in(receive: Callable[[], Sequence[object]], chain: Chain, backlog: "Backlog") -> None:
+    transit = Transit()
+    try:
+        while not backlog.abandoned:
+            for message in receive():
+                for output in chain.gadgets[0].process(message):
+                    backlog.put(transit.timed(output) if isinstance(output, Spokes) else output)
+                    del output  # it may be the lead-in
+                if isinstance(message, Close):
+                    return
+    except Exception as error:
+        backlog.fail(error)
+
+
+class Transit:
+    """Finds time spent in queues before this process, by comparing arrivals with the scanner's own clock."""
+
+    def __init__(self) -> None:
+        self._least_lag_s = math.inf
+
+    def timed(self, spokes: Spokes) -> Spokes:
+        lag_s = spokes.timing.arrived_s - spokes.timing.end_s * (1 + CLOCK_DRIFT)
+        self._least_lag_s = min(self._least_lag_s, lag_s)
+        return replace(spokes, timing=replace(spokes.timing, transit_s=lag_s - self._least_lag_s))
+
+
+class Backlog:
+    """Messages that wait for the second gadget. With `late_frames=skip`, a new frame pushes out a waiting one."""
+
+    def __init__(self, chain: Chain) -> None:
+        self._facts = chain.host_facts
+        self._facts["late_frames"] = chain.pipeline.settings.late_frames or "skip"
+        self._waiting: deque[object] = deque()
+        self._bytes = 0
+        self._changed = threading.Condition()
+        self._error: Exception | None = None
+        self.abandoned = False
+
+    def put(self, message: object) -> None:
+        with self._changed:
+            if _frame_bytes(message) and self._facts["late_frames"] == "skip":
+                self._skip_waiting_frames()
+            self._changed.wait_for(lambda: self.abandoned or self._has_room())
+            self._waiting.append(message)
+            self._bytes += _frame_bytes(message)
+            self._changed.notify_all()
+
+    def get(self) -> object:
+        """The oldest message. A failure of the intake comes ahead of the backlog, which is stale by then."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._error)
+            if self._error:
+                raise self._error
+            self._bytes -= _frame_bytes(self._waiting[0])
+            self._changed.notify_all()
+            return self._waiting.popleft()
+
+    def fail(self, error: Exception) -> None:
+        with self._changed:
+            self._error = error
+            self._changed.notify_all()
+
+    def abandon(self) -> None:
+        with self._changed:
+            self.abandoned = True
+            self._skip_waiting_frames()
+            self._changed.notify_all()
+
+    def _has_room(self) -> bool:
+        return self._bytes < BACKLOG_BYTES and len(self._waiting) < BACKLOG_MESSAGES
+
+    def _skip_waiting_frames(self) -> None:
+        others = deque(message for message in self._waiting if not _frame_bytes(message))
+        self._facts["frames_skipped"] += len(self._waiting) - len(others)
+        self._waiting, self._bytes = others, 0
+
+
+def _frame_bytes(message: object) -> int:
+    """0 for anything but a frame."""
+    if isinstance(message, Spokes) and not message.is_lead_in:
+        return message.kspace.nbytes + message.trajectory.nbytes
+    return 0

@@ -1,0 +1,38 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!-- A volume: a stack of slices, a stack-of-stars or a koosh ball in, deformed volumes and contours out.
+     docs/tracking.md lists the properties. -->
+<configuration>
+  <version>2</version>
+
+  <readers>
+    <reader><dll>gadgetron_core_readers</dll><classname>AcquisitionReader</classname></reader>
+    <reader><dll>gadgetron_core_readers</dll><classname>WaveformReader</classname></reader>
+  </readers>
+  <writers>
+    <writer><dll>gadgetron_core_writers</dll><classname>ImageWriter</classname></writer>
+  </writers>
+
+  <stream>
+    <external>
+      <connect address="127.0.0.1" port="18000"/>
+      <configuration>
+
+        <gadget name="spoke_accumulator">
+          <!-- spokes and prior_spokes are left to their defaults, which depend on the acquisition. -->
+        </gadget>
+
+        <gadget name="inverse_nufft"/>
+
+        <gadget name="ksregnet_registration">
+          <property name="method" value="iterated"/>
+          <property name="device" value="auto"/>
+        </gadget>
+
+        <gadget name="contour_propagation">
+          <!-- <property name="contours" value="target.nii.gz"/> -->
+        </gadget>
+
+      </configuration>
+    </external>
+  </stream>
+</configuration>

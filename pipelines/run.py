@@ -1,0 +1,52 @@
+"""Track one scan into a run folder: a host, the chain and the sinks, put together."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pipelines.chain import Chain, Chains
+from pipelines.hosts.file import FileHost
+from pipelines.hosts.zeromq import ZeroMQHost
+from pipelines.sinks.run_folder import RunFolder, check_folder
+from pipelines.threads import use_threads
+
+
+class Watcher:
+    """Is told how a run goes, and by default does not care."""
+
+    def started(self, chain: Chain, readouts: int | None) -> None:
+        """The header has come. `readouts` is the length of the scan, where that is known."""
+
+    def saw(self, message: object) -> None:
+        """The chain has put out a message, and the run folder has taken it."""
+
+
+def run_scan(
+    source: str | Path,
+    folder: Path,
+    settings: Mapping[str, Any],
+    *,
+    pipeline: str | None = None,
+    group: str | None = None,
+    overwrite: bool = False,
+    watcher: Watcher | None = None,
+) -> None:
+    """Track an MRD file or a `tcp://` stream. `settings` override the properties of the pipeline.
+
+    Whatever can be refused or loaded without the header is, before a live scanner is joined.
+    """
+    watcher = watcher or Watcher()
+    check_folder(folder, overwrite)
+    host = ZeroMQHost(str(source)) if str(source).startswith("tcp://") else FileHost(source, group)
+    with host:
+        chains = Chains(pipeline, settings)
+        chain = chains.choose(host.header())
+        chain.host_facts["threads"] = use_threads(chain.pipeline.settings.threads)
+        watcher.started(chain, host.readouts)
+        with RunFolder(folder, chain, overwrite) as run:
+
+            def sink(message: object) -> None:
+                run.write(message)
+                watcher.saw(message)
+
+            host.feed(chain, sink)

@@ -1,0 +1,1 @@
+"""Sinks: where the output of a chain goes."""

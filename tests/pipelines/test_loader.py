@@ -1,0 +1,88 @@
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ksregnet_core.errors import InputError
+from pipelines.loader import SHIPPED, load_pipeline, parse_pipeline
+
+XML = """<?xml version="1.0" encoding="UTF-8"?>
+<configuration>
+  <property name="late_frames" value="keep"/>
+  <gadget name="spoke_accumulator">
+    <property name="spokes" value="5"/>
+    <property name="conjugate" value="true"/>
+  </gadget>
+  <gadget name="inverse_nufft"/>
+  <gadget name="ksregnet_registration"><property name="method" value="iterated"/></gadget>
+  <gadget name="contour_propagation"><property name="contours" value="gtv.nii"/></gadget>
+</configuration>
+"""
+
+
+def parsed(text):
+    return parse_pipeline(text.encode(), "mine.xml", Path("site"))
+
+
+@pytest.mark.parametrize("name", ["ksregnet_2d.xml", "ksregnet_3d.xml"])
+def test_shipped_pipelines_name_each_gadget_inside_one_external_node(name):
+    gadgets = ["spoke_accumulator", "inverse_nufft", "ksregnet_registration", "contour_propagation"]
+    assert [gadget.name for gadget, _ in load_pipeline(name).stages] == gadgets
+    root = ElementTree.parse(SHIPPED / name)
+    assert root.findtext("version") == "2"
+    inner = ElementTree.tostring(root.find("stream/external/configuration"))
+    assert parse_pipeline(inner, name, SHIPPED) == load_pipeline(name)
+
+
+def test_properties_reach_their_gadgets_and_flags_override_them():
+    values = parsed(XML).overridden({"spokes": "9", "extra_images": "field, undersampled"}).values()
+    assert (values["spokes"], values["conjugate"], values["late_frames"]) == (9, True, "keep")
+    assert (values["contours"], values["extra_images"]) == (str(Path("site/gtv.nii")), ["field", "undersampled"])
+    with pytest.raises(InputError, match="spokes cannot be 'many'"):
+        parsed(XML).overridden({"spokes": "many"})
+
+
+def test_as_people_type_it():
+    typed = XML.replace('"true"', '" True "').replace('"spokes"', '" spokes"').replace("\n", "\r\n")
+    typed = typed.replace(
+        '<property name="method" value="iterated"/>',
+        "<property><name>method</name>\n<value> iterated\n</value></property>",
+    )
+    assert parsed("\ufeff\r\n " + typed) == parsed(XML)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('"spokes"', '"spoke"', "mine.xml, line 5: unknown property 'spoke'; the nearest is 'spokes'"),
+        ('"5"', '"0"', "line 5: spokes cannot be '0': .* greater than or equal to 1"),
+        ('"5"', '""', "line 5: <property> has no value"),
+        ('"keep"', '"kep"', "line 3: .*'skip' or 'keep'"),
+        ('"iterated"', '"iterate"', "line 9: .*the nearest is 'iterated'"),
+        ('"conjugate"', '"spokes"', "line 6: spokes is set twice"),
+        ('"conjugate"', '"device"', "line 6: device belongs to ksregnet_registration"),
+        ('"inverse_nufft"', '"InverseNUFFT"', "line 8: unknown gadget .*nearest is 'inverse_nufft'"),
+        ('<gadget name="inverse_nufft"/>', "", "line 9: ksregnet_registration needs inverse_nufft before it"),
+        ('<property name="spokes"', '<proprety name="spokes"', "line 5: unexpected <proprety>; the nearest is"),
+        ("  </gadget>\n", "", "line 10: not XML: mismatched tag"),
+        ("<configuration>", '<!DOCTYPE a [<!ENTITY b "c">]><configuration>', "line 2: a pipeline has no DOCTYPE"),
+    ],
+)
+def test_a_fault_is_given_with_its_line(old, new, words):
+    with pytest.raises(InputError, match=words):
+        parsed(XML.replace(old, new))
+
+
+def test_a_misspelt_pipeline():
+    with pytest.raises(InputError, match=r"nearest is 'ksregnet_3d.xml'"):
+        load_pipeline("ksregnet3d")
+
+
+@given(st.integers(0, len(XML)), st.integers(0, 12), st.text(max_size=4))
+def test_damaged_xml_is_read_or_refused_in_one_line(start, length, junk):
+    try:
+        assert parsed(XML[:start] + junk + XML[start + length :]).stages
+    except InputError as error:
+        assert str(error).startswith("mine.xml, line ")
