@@ -9,7 +9,7 @@ from ksregnet_core.geometry import Shape
 
 EMPTY_COIL = 1e-4  # a virtual coil with less than this share of the power carries nothing
 MAP_SCALES_MM = (96, 48, 24, 12, 6, 6, 4, 4)  # Gaussian neighbourhoods, one for each power iteration
-FAINT = 0.08  # of the bright level: fainter voxels say little about the coils
+FAINT = 0.13  # of the bright level: fainter voxels say little about the coils
 INERTIA = 0.05  # how much a wider neighbourhood's answer counts, against a neighbourhood full of tissue
 
 
@@ -64,7 +64,8 @@ def walsh_maps(
         raise InputError("Coil maps need images that are finite and hold signal.")
     images = (coil_images / peak).astype(np.complex64)
     size = root_sum_of_squares(images)[:, None]
-    images *= size / (size**2 + (FAINT * bright_level(size)) ** 2)
+    faint = FAINT * bright_level(size)
+    images *= (size / faint) ** 2 / (1 + (size / faint) ** 3) / faint  # tissue gets unit length, streaks next to none
     grid = _coordinates((images.shape[0], *images.shape[2:]), spacing_mm)
     principal = compression(images.swapaxes(0, 1).reshape(images.shape[1], -1), 1)[0].conj()
     maps = np.broadcast_to(principal[:, None, None], images.shape)
@@ -107,11 +108,11 @@ def _coordinates(shape: Sequence[int], spacing_mm: Sequence[float]) -> list[np.n
 def _resample(maps: np.ndarray, old: list[np.ndarray], new: list[np.ndarray], widths: Sequence[float]) -> np.ndarray:
     """Gaussian-weighted means of (z, coil, y, x) values at `old` coordinates, around the `new` ones."""
     along_z, along_y, along_x = (_gaussian_rows(*axis) for axis in zip(old, new, widths, strict=True))
-    return along_y @ (np.tensordot(along_z, maps, 1) @ along_x.T)
+    return (along_y @ (np.tensordot(along_z, maps, 1) @ along_x.T).view(np.float32)).view(np.complex64)
 
 
 def _gaussian_rows(old: np.ndarray, new: np.ndarray, width: float) -> np.ndarray:
     exponent = ((new[:, None] - old) / width) ** 2 / 2
     exponent -= exponent.min(1, keepdims=True)
     rows = np.where(exponent < 12, np.exp(-exponent), 0)  # cut off, since denormal numbers are slow
-    return (rows / rows.sum(1, keepdims=True)).astype(np.complex64)
+    return (rows / rows.sum(1, keepdims=True)).astype(np.float32)

@@ -13,6 +13,7 @@ SMOOTHING_S = 0.3  # a Gaussian that passes 89% of a breath at 15 a minute, and 
 SHORTEST_S = 3.0
 LONGEST_ABSENCE_S = 1.6  # a slice or partition that is seen less often cannot follow a breath
 FASTEST_HZ = 0.65
+LONGEST_BREATH_S = 10.0
 DRIFTING_S = 12.0  # in a longer lead-in, a trend is drift and not part of a breath
 ANGLE_DEGREE = {2: 8, 3: 4}  # of the polynomial in a spoke's direction that stands for angle effects, by axes
 FAINTEST = 5e-4  # of the signal at the centre
@@ -176,4 +177,5 @@ def _has_whole_breath(values: np.ndarray) -> bool:
     ends = np.sign(values - 0.5)[abs(values - 0.5) > 0.25]
     crossings = np.count_nonzero(np.diff(ends))
     rests = min(np.mean(values < DWELL_BAND), np.mean(values > 1 - DWELL_BAND)) > 0.13
-    return bool(crossings > 2 or (crossings == 2 and rests))
+    often_enough = crossings + 1 >= 2 * len(values) * TICK_S / LONGEST_BREATH_S
+    return bool(often_enough and (crossings > 2 or (crossings == 2 and rests)))

@@ -13,7 +13,7 @@ LEAST_SHARE = 0.25  # of the spokes: the window widens to keep this many
 MOST_SHARE = 0.5  # if the image needs more than this, there is nothing to gain
 SPOKES_PER_COLUMN = 0.4  # of a slice: a quarter of the Nyquist count
 SPOKES_PER_PIXEL = 1 / 16  # of a koosh ball's middle slice
-CLEAR_DIRECTION = 0.3
+CLEAR_DIRECTION = 0.5
 
 
 def end_exhale(lead_in: LeadIn, geometry: Geometry) -> LeadIn | None:
@@ -29,10 +29,13 @@ def end_exhale(lead_in: LeadIn, geometry: Geometry) -> LeadIn | None:
     if needed > MOST_SHARE * min(np.isfinite(depth).sum() for depth in depths):
         return None
     low, high = (lead_in.spokes(_nearest(depth, end, needed) for depth in depths) for end in (0, 1))
-    headward = _headward(low, high, geometry)
-    if abs(headward) > CLEAR_DIRECTION:
-        return low if headward > 0 else high
-    return low if np.median(trace.values) < 0.5 else high  # people dwell at exhale
+    towards_head = geometry.axes[2] * (np.array(geometry.shape) > 3)
+    if np.linalg.norm(towards_head) < 0.7:  # an axial slice, or a few
+        return low if np.median(trace.values) < 0.5 else high  # people dwell at exhale
+    headward = _headward(low, high, geometry, towards_head)
+    if abs(headward) < CLEAR_DIRECTION:  # not breathing: an aliased heartbeat, say
+        return None
+    return low if headward > 0 else high
 
 
 def _nearest(depth: np.ndarray, end: float, needed: int) -> np.ndarray:
@@ -41,11 +44,8 @@ def _nearest(depth: np.ndarray, end: float, needed: int) -> np.ndarray:
     return np.sort(np.argsort(distance)[:count])
 
 
-def _headward(first: LeadIn, second: LeadIn, geometry: Geometry) -> float:
-    """From 1, if all that moves lies nearer the head in `first` (as it does at exhale), to -1. 0 for an axial slice."""
-    towards_head = geometry.axes[2] * (np.array(geometry.shape) > 3)
-    if np.linalg.norm(towards_head) < 0.7:
-        return 0.0
+def _headward(first: LeadIn, second: LeadIn, geometry: Geometry, towards_head: np.ndarray) -> float:
+    """From 1, if all that moves lies nearer the head in `first` (as it does at exhale), down to -1."""
     surveys = [survey(one, geometry, geometry.shape, iterations=3) for one in (first, second)]
     a, b = (root_sum_of_squares(one.coil_images) for one in surveys)
     spacing = surveys[0].spacing_mm

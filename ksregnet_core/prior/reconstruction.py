@@ -36,12 +36,12 @@ def reconstruct_prior(
     delays = estimate_delays(lead_in)
     if delays is not None:
         lead_in = lead_in.each(lambda star: replace(star, trajectory=delayed(star.trajectory, delays)))
-    exhale = end_exhale(lead_in, geometry)
-    lead_in, gated = exhale or lead_in, exhale is not None
 
     covered = _covered_shape(lead_in, geometry.shape, encoded_shape)
-    coarse = survey(lead_in, geometry, covered)
+    coarse = survey(lead_in, geometry, covered)  # before gating: fewer streaks, and tissue wherever it goes
     shape = coarse.shape_to_hold_signal(geometry, covered)
+    exhale = end_exhale(lead_in, geometry)
+    lead_in, gated = exhale or lead_in, exhale is not None
     equations = NormalEquations(lead_in, shape)
     del lead_in, exhale  # the largest array, gone before the maps take its place
     maps = None

@@ -19,6 +19,7 @@ from ksregnet_core.prior.model import combine
 from ksregnet_core.prior.weights import star_weights
 
 MOST_THREADS = 4
+CONVERGED = 1e-5  # of the first residual's power
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -29,7 +30,8 @@ class NormalEquations:
     def __init__(self, lead_in: LeadIn, shape: Shape) -> None:
         self._block = shape if lead_in.axes == 3 else (1, *shape[1:])  # what one star encodes
         self._axes = range(-lead_in.axes, 0)
-        self._padded = tuple(fft.next_fast_len(2 * n - 1, real=True) for n in self._block)
+        z, y, x = (fft.next_fast_len(2 * n - 1, real=True) for n in self._block)
+        self._padded = z, y, x
         self._to_partitions = None if lead_in.kz is None else _partition_encoding(lead_in.kz, shape[0])
         self._thickness = 1.0 if lead_in.kz is None else float(np.diff(lead_in.kz).min(initial=1))
         self._kernels = []
@@ -62,9 +64,7 @@ class NormalEquations:
         if abs(star.trajectory).max() > 0.5:
             weights *= abs(star.trajectory).max(-1) <= 0.5
         images = Finufft(self._block).aim(star.trajectory).adjoint(star.kspace * weights)
-        spread = (
-            Finufft((self._padded[0], self._padded[1], self._padded[2])).aim(star.trajectory).adjoint(weights[None])
-        )
+        spread = Finufft(self._padded).aim(star.trajectory).adjoint(weights[None])
         kernel = fft.fftn(fft.ifftshift(spread.reshape(self._padded))).real.copy()
         return images.reshape(self._block[0], -1, *self._block[1:]), kernel
 
@@ -109,7 +109,7 @@ def _conjugate_gradients(
     solution, residual, direction = np.zeros_like(target), target.copy(), target.copy()
     first = power = np.vdot(residual, residual).real
     for _ in range(iterations):
-        if power <= 1e-7 * first:  # as exact as the NUFFT
+        if power <= CONVERGED * first:
             break
         response = operator(direction)
         length = power / np.vdot(direction, response).real

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from ksregnet_core.encoding.coils import bright_level, root_sum_of_squares
 from ksregnet_core.geometry import Geometry, Shape
@@ -25,7 +26,9 @@ class Survey:
         """The user's grid, grown about voxel n // 2 as far as there is signal, and no further than `covered`."""
         size = root_sum_of_squares(self.coil_images)
         bright = bright_level(size)
-        signal = size > np.clip(ABOVE_BACKGROUND * np.quantile(size, 0.2), SIGNAL * bright, bright / 2)
+        least = np.clip(ABOVE_BACKGROUND * np.quantile(size, 0.2), SIGNAL * bright, bright / 2)
+        blurred = root_sum_of_squares(ndimage.uniform_filter(self.coil_images, 5, axes=(2, 3)))  # streaks cancel
+        signal = (size > least) & (blurred > min(least, blurred.max()) / 2)
         offsets = (np.argwhere(signal) - np.array(size.shape) // 2) * self.spacing_mm / geometry.spacing_mm
         needed = np.maximum(-2 * offsets.min(0).round(), 2 * offsets.max(0).round() + 1)
         z, y, x = np.clip(needed, geometry.shape, covered).astype(int).tolist()
