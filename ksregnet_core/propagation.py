@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ksregnet_core.checks import checked_image, checked_mask, checked_spacing
 from ksregnet_core.motion.contours import MovedStructure, Structure
-from ksregnet_core.motion.deformation import Carried
+from ksregnet_core.motion.warping import Box, Grid
 from ksregnet_core.registration import Motion
 
 
@@ -20,18 +20,20 @@ class Propagation:
         self, prior: np.ndarray, spacing_mm: Sequence[float], structures: Mapping[str, np.ndarray] | None = None
     ) -> None:
         magnitude, spacing = np.abs(checked_image(prior)), checked_spacing(spacing_mm)
-        self.image = Carried(magnitude, spacing, start=(0, 0, 0), outside="border")
+        self.grid = Grid(magnitude.shape, Box.around(magnitude.shape, spacing))
+        self.magnitude = torch.from_numpy(magnitude.astype(np.float32, order="C"))
         self.structures = {
             name: Structure(checked_mask(name, mask, magnitude.shape), spacing)
             for name, mask in (structures or {}).items()
         }
 
     def step(self, motion: Motion) -> "Frame":
+        self.magnitude = self.magnitude.to(motion.deformation.field.device)
         return Frame(self, motion)
 
 
 class Frame:
-    """One frame's results, on the prior's grid. Each is computed when first read, so positions need not wait for images."""
+    """One frame's results, on the prior's grid. Each is computed when first read: positions need no image."""
 
     def __init__(self, stage: Propagation, motion: Motion) -> None:
         self._stage, self._deformation = stage, motion.deformation
@@ -44,20 +46,19 @@ class Frame:
 
     @cached_property
     def masks(self) -> dict[str, np.ndarray]:
-        return {name: moved.mask(self._stage.image.shape) for name, moved in self._moved.items()}
+        return {name: moved.mask(self._stage.grid.shape) for name, moved in self._moved.items()}
 
     @cached_property
     @torch.inference_mode()
     def image(self) -> np.ndarray:
         """The magnitude of the deformed prior."""
-        image = self._stage.image
-        return image.pull(self._deformation, image.start, image.shape)
+        return self._deformation.pull(self._stage.magnitude, self._stage.grid.box, self._stage.grid)
 
     @cached_property
     @torch.inference_mode()
     def field_mm(self) -> np.ndarray:
         """(3, z, y, x), such that frame(r) = prior(r + field(r))."""
-        return self._deformation.field_mm(self._stage.image.shape, self._stage.image.spacing_mm)
+        return self._deformation.field_mm(self._stage.grid)
 
     @torch.inference_mode()
     def move_points(self, points_mm: ArrayLike) -> np.ndarray:

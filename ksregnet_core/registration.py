@@ -16,6 +16,7 @@ from ksregnet_core.methods.interface import Method
 from ksregnet_core.methods.iterated.method import Iterated
 from ksregnet_core.methods.paper.method import Paper
 from ksregnet_core.motion.deformation import Deformation
+from ksregnet_core.motion.warping import Box, Grid
 from ksregnet_core.trust import Trust
 
 COLD_AFTER = 3  # untrusted frames in a row
@@ -50,7 +51,7 @@ class Registration:
         self._slices, self._coils = len(prior), 1 if maps is None else maps.shape[1]
         self._method = _METHODS[method](to_tensor(prior, np.complex64, on), spacing, maps, weights)
         self._trust = Trust()
-        self._last_trusted = Deformation.none(prior.shape, spacing, on)
+        self._last_trusted = Deformation.none(Grid(prior.shape, Box.around(prior.shape, spacing)), on)
         self._start: Any | None = None
         self._untrusted = 0
 

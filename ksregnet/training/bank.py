@@ -12,8 +12,9 @@ from ksregnet.training.abdomens import abdomen
 from ksregnet_core.errors import InputError
 from ksregnet_core.methods.iterated.model import sharpen
 from ksregnet_core.methods.iterated.working_grid import PIXEL_MM, band_limiting
-from ksregnet_core.motion.fields import centres, sample
+from ksregnet_core.motion.fields import centres
 from ksregnet_core.motion.filters import along_axes
+from ksregnet_core.motion.warping import sample
 
 SIDE, BANK_PIXEL_MM = 256, PIXEL_MM / 2
 ABDOMEN, PAIR, CINE = range(3)

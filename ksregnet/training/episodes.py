@@ -12,10 +12,10 @@ from ksregnet_core.encoding.density import radial_weights
 from ksregnet_core.encoding.torch_backends import fastest
 from ksregnet_core.encoding.trajectories import GOLDEN_ANGLE, golden_angle
 from ksregnet_core.methods.iterated.model import Measurement, split_anatomy, weigh
-from ksregnet_core.methods.iterated.passes import at_rest
+from ksregnet_core.methods.iterated.passes import CONTRAST_SIGMA, at_rest
 from ksregnet_core.methods.iterated.working_grid import taper
 from ksregnet_core.motion.fields import centres, components
-from ksregnet_core.motion.filters import blur, resize
+from ksregnet_core.motion.filters import blur, resize, slopes
 
 TYPICAL_SLICE_PX = 2.6
 FEWEST_SPOKES = 3
@@ -32,8 +32,10 @@ class Protocol:
 
 
 class Truth(NamedTuple):
-    field: Tensor  # (batch, component, z, y / 2, x / 2), in working pixels and slices
+    field: Tensor  # (batch, component, z, y / 2, x / 2), in working pixels
+    tissue: Tensor  # (batch, z, y / 2, x / 2): how much the field matters
     image: Tensor  # (batch, z, y, x): the magnitude that was measured, without noise
+    contrast: Tensor  # (batch, z, y, x)
     contour: Tensor  # (batch, z, y, x)
     known: Tensor  # (batch, 1, 1, 1): 0 where the heart's own motion comes on top of `field`
     contoured: Tensor  # (batch, 1, 1, 1)
@@ -73,14 +75,17 @@ class Episode:
         image, contour = self._read(rows, columns, as_seen)
         signal = self._signal(self._restless(image), self._shading) / self._brightness[:, None, None, None]
         measured = self._measure(signal * torch.exp(1j * self._unrest * 0.1 * chance.smooth(30)))
-        field = torch.cat([field[:1] / self._slice_px, field[1:]])[-components(self.protocol.shape) :]
+        image, coarse = signal.abs() * self.anatomy.shading, (slices, rows // 2, columns // 2)
+        down, right = slopes(image)
         return measured, Truth(
-            resize(field, (slices, rows // 2, columns // 2)).transpose(0, 1),
-            signal.abs() * self.anatomy.shading,
-            contour,
-            (~self._beating).float(),
-            (self._beating & (series.kind == PAIR)).float(),
-            self._slice_px,
+            field=resize(field[-components(coarse) :], coarse).transpose(0, 1),
+            tissue=resize((blur(image, 3.0) * 12).clamp(0.1, 1) * self.anatomy.shading.clamp(0.1, 1), coarse),
+            image=image,
+            contrast=(blur(down**2 + right**2, CONTRAST_SIGMA) + 0.015**2).sqrt(),
+            contour=contour,
+            known=(~self._beating).float(),
+            contoured=(self._beating & (series.kind == PAIR)).float(),
+            slice_px=self._slice_px,
         )
 
     def _place(self) -> None:

@@ -1,10 +1,12 @@
-"""The training loop. It follows many simulated scans at once, two frames a step, as a tracker would meet them."""
+"""The training loop. It follows many simulated scans at once, a few passes a step, as a tracker would meet them."""
 
 import random
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +14,7 @@ from torch.utils._pytree import tree_map
 
 from ksregnet.training.bank import Bank
 from ksregnet.training.episodes import Episode, Protocol, Truth
-from ksregnet.training.losses import WEIGHTS, Judge, Losses
+from ksregnet.training.losses import WEIGHTS, Losses, judge
 from ksregnet.training.optimiser import Optimiser
 from ksregnet_core import weights
 from ksregnet_core.encoding.torch_backends import fastest
@@ -33,10 +35,17 @@ PROTOCOLS = (
     ((3, 112, 96), 1, 16, 1),
 )
 # Steps in an episode, how often, and the shares of abdomens, pairs and cines. Long ones teach it not to drift.
-LENGTHS = ((1, 8, (0.2, 0.75, 0.05)), (3, 5, (0.35, 0.45, 0.2)), (8, 4, (0.5, 0.3, 0.2)), (40, 0.7, (0.55, 0.3, 0.15)))
+LENGTHS = ((2, 7, (0.2, 0.75, 0.05)), (4, 4, (0.35, 0.45, 0.2)), (10, 3, (0.5, 0.3, 0.2)), (50, 0.5, (0.55, 0.3, 0.15)))
 EPISODES_AT_ONCE = 16
-PASS_WEIGHTS = (0.15, 0.35)  # of each frame's two passes
+PASSES_A_STEP = 4
+COLD_PASSES, WARM_PASSES = (3, 4, 4, 6, 8, 8), (1, 1, 2, 2, 2, 2, 3, 4)  # of a frame: one is drawn
 REPORT_EVERY, CHECKPOINT_EVERY_S = 50, 60
+
+
+class Pass(NamedTuple):
+    measured: Measurement
+    truth: Truth
+    fresh: Tensor
 
 
 @dataclass(frozen=True)
@@ -96,35 +105,36 @@ class Training:
             self._save(self.result, {})
 
     def _lessons(self, dice: random.Random) -> Iterator[tuple[list[Tensor], Tensor]]:
-        """One episode after another. A cold start, like the tracker's, goes over its first frame again."""
+        """One episode after another, a few passes at a time."""
         while True:
             (protocol,) = dice.choices(self._protocols, [often for *_, often in PROTOCOLS])
             ((steps, _, shares),) = dice.choices(LENGTHS, [often for _, often, _ in LENGTHS])
             episode = Episode(self._bank, protocol, shares)
-            repeats = [False, dice.random() < 0.9, dice.random() < 0.4, dice.random() < 0.3]
-            for step in range(steps):
-                frames, fresh = [], []
-                for turn in (2 * step, 2 * step + 1):
-                    repeat = repeats[turn] if turn < len(repeats) else dice.random() < 0.08
-                    if not repeat:
-                        frame = episode.next_frame()
-                    frames.append(frame)
-                    fresh.append(self._flags[int(not repeat)])
-                episode.estimate, gradients, losses = self._learn(episode.anatomy, episode.estimate, frames, fresh)
+            passes = self._passes(episode, dice)
+            for _ in range(steps):
+                lesson = list(islice(passes, PASSES_A_STEP))
+                episode.estimate, gradients, losses = self._learn(episode.anatomy, episode.estimate, lesson)
                 yield gradients, losses
 
+    def _passes(self, episode: Episode, dice: random.Random) -> Iterator[Pass]:
+        """The first frame gets many, as from cold; the rest a few each."""
+        count = dice.choice(COLD_PASSES)
+        while True:
+            frame = episode.next_frame()
+            for done in range(count):
+                yield Pass(*frame, self._flags[int(done == 0)])
+            count = dice.choice(WARM_PASSES)
+
     def _gradients(
-        self, anatomy: Anatomy, estimate: Estimate, frames: list[tuple[Measurement, Truth]], fresh: list[Tensor]
+        self, anatomy: Anatomy, estimate: Estimate, lesson: list[Pass]
     ) -> tuple[Estimate, list[Tensor], Tensor]:
         batch, slices, rows, columns = anatomy.shading.shape
         encoding = fastest((batch * slices, rows, columns), anatomy.shading.device, volumetric=False)
         terms = []
-        for (measured, truth), first in zip(frames, fresh, strict=True):
-            judge, _ = Judge(anatomy, truth), encoding.aim(measured.trajectory)
-            for flag, weight in zip((first, self._flags[0]), PASS_WEIGHTS, strict=True):
-                estimate = improve(self._network, anatomy, measured, encoding, estimate, flag)
-                terms.append(weight * torch.stack(judge(estimate)))
-        losses = torch.stack(terms).sum(0)
+        for measured, truth, fresh in lesson:
+            estimate = improve(self._network, anatomy, measured, encoding.aim(measured.trajectory), estimate, fresh)
+            terms.append(torch.stack(judge(anatomy, truth, estimate)) * (1 - 0.4 * fresh))
+        losses = torch.stack(terms).mean(0)
         total = sum(weight * loss for weight, loss in zip(WEIGHTS, losses, strict=True))
         gradients = torch.autograd.grad(total, list(self._network.parameters()), materialize_grads=True)
         estimate = tree_map(lambda x: x.detach().nan_to_num(0, 0, 0), estimate)

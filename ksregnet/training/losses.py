@@ -7,9 +7,8 @@ from torch import Tensor
 
 from ksregnet.training.episodes import Truth
 from ksregnet_core.methods.iterated.model import Anatomy, view
-from ksregnet_core.methods.iterated.passes import CONTRAST_SIGMA, Estimate, voxel_size
-from ksregnet_core.motion.fields import jacobian
-from ksregnet_core.motion.filters import blur, resize, slopes
+from ksregnet_core.methods.iterated.passes import Estimate
+from ksregnet_core.motion.fields import jacobian, voxel_size
 
 VOLUME = (1, 2, 3)
 
@@ -26,41 +25,31 @@ class Losses(NamedTuple):
 WEIGHTS = (1.0, 1.0, 1.5, 1.0, 0.3, 0.03)
 
 
-class Judge:
-    """Scores estimates of one frame."""
+def judge(anatomy: Anatomy, truth: Truth, estimate: Estimate) -> Losses:
+    unknown, field = 1 - truth.known, estimate.field
+    in_plane = torch.full_like(truth.slice_px, 2)
+    to_px = torch.stack([truth.slice_px, in_plane, in_plane][-field.shape[1] :], 1)
+    off = field * (to_px / voxel_size(field.shape[2:], field.device)) - truth.field
+    error = (off.square().sum(1) + 0.02**2).sqrt()
+    surprise = error.detach() * (-estimate.doubt.clamp(-5, 5)).exp() + estimate.doubt
 
-    def __init__(self, anatomy: Anatomy, truth: Truth) -> None:
-        self._anatomy, self._truth = anatomy, truth
-        down, right = slopes(truth.image)
-        self._contrast = (blur(down**2 + right**2, CONTRAST_SIGMA) + 0.015**2).sqrt()
-        tissue = (blur(truth.image, 3.0) * 12).clamp(0.1, 1) * anatomy.shading.clamp(0.1, 1)
-        self._tissue = resize(tissue, truth.field.shape[2:])
-        in_plane = torch.ones_like(truth.slice_px)
-        self._to_px = torch.stack([truth.slice_px, in_plane, in_plane][-truth.field.shape[1] :], 1)
+    magnitude, contour = view(anatomy, estimate.warped).magnitude, estimate.warped[:, 2]
+    mismatch = _gentle((magnitude - truth.image) / truth.contrast)
+    remaining = _gentle((magnitude.detach() + estimate.correction - truth.image) / truth.contrast)
+    missed = (contour - truth.contour).abs().sum(VOLUME, True) / ((contour + truth.contour).sum(VOLUME, True) + 30)
 
-    def __call__(self, estimate: Estimate) -> Losses:
-        truth, unknown = self._truth, 1 - self._truth.known
-        off = (estimate.field / voxel_size(estimate.field) - truth.field) * self._to_px
-        error = (off.square().sum(1) + 0.02**2).sqrt()
-        magnitude, contour = view(self._anatomy, estimate.warped).magnitude, estimate.warped[:, 2]
-        mismatch = _gentle((magnitude - truth.image) / self._contrast)
-        remaining = _gentle((magnitude.detach() + estimate.correction - truth.image) / self._contrast)
-        missed = (contour - truth.contour).abs().sum(VOLUME, True) / ((contour + truth.contour).sum(VOLUME, True) + 30)
-        bends = sum(off.diff(dim=axis).square().sum(1).mean(VOLUME, True) for axis in (3, 4))
-        if off.shape[1] == 3:  # thick slices say little about the heart's own motion across them
-            bends = (
-                bends + 0.1 * off.diff(dim=2).square().sum(1).mean(VOLUME, True) + _gentle(off[:, 0]).mean(VOLUME, True)
-            )
-        folding = (0.2 - jacobian(estimate.field)).relu().mean()
-        surprise = error.detach() * (-estimate.doubt.clamp(-5, 5)).exp() + estimate.doubt
-        return Losses(
-            field=(error * self._tissue * (truth.known + 0.08 * unknown)).mean(),
-            image=(mismatch * unknown).mean(),
-            contour=(missed * truth.contoured).mean(),
-            roughness=(bends * (0.25 * unknown + 0.02 * truth.known)).mean() + 10 * folding,
-            correction=remaining.mean(),
-            doubt=(surprise * truth.known).mean(),
-        )
+    bends = sum(off.diff(dim=axis).square().sum(1).mean(VOLUME, True) for axis in (3, 4))
+    if field.shape[1] == 3:  # thick slices say little about the heart's own motion across them
+        bends = bends + (0.1 * off.diff(dim=2).square().sum(1) + _gentle(off[:, 0, 1:])).mean(VOLUME, True)
+    folding = (0.2 - jacobian(field)).relu().mean()
+    return Losses(
+        field=(error * truth.tissue * (truth.known + 0.08 * unknown)).mean(),
+        image=(mismatch * unknown).mean(),
+        contour=(missed * truth.contoured).mean(),
+        roughness=(bends * (0.25 * unknown + 0.02 * truth.known)).mean() + 10 * folding,
+        correction=remaining.mean(),
+        doubt=(surprise * truth.known).mean(),
+    )
 
 
 def _gentle(x: Tensor) -> Tensor:

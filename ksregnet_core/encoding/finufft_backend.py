@@ -1,5 +1,6 @@
 """Encoding by FINUFFT: the fast one on a CPU."""
 
+import math
 from typing import Self
 
 import finufft
@@ -7,8 +8,10 @@ import numpy as np
 
 from ksregnet_core.encoding.trajectories import is_volumetric
 from ksregnet_core.geometry import Shape
+from ksregnet_core.parallel import in_parts
 
 COARSEST_FINE_TOLERANCE = 1e-4  # below it, single precision needs the twofold oversampled grid
+VOXELS_A_THREAD = 200_000  # with fewer, handing work to another thread costs more than it saves
 
 
 class Finufft:
@@ -16,12 +19,14 @@ class Finufft:
 
     def __init__(self, shape: Shape, tolerance: float = 1e-3, threads: int = 1) -> None:
         self.shape, self._tolerance, self._threads = shape, tolerance, threads
-        self._plans: dict[tuple[int, int], finufft.Plan] = {}
+        self._plans: dict[tuple[int, ...], finufft.Plan] = {}
 
     def aim(self, trajectory: np.ndarray) -> Self:
         self._volumetric, self._readouts = is_volumetric(trajectory), trajectory.shape[-3:-1]
-        points = trajectory.reshape(-1, self._readouts[0] * self._readouts[1], trajectory.shape[-1])
+        self._modes = self.shape if self._volumetric else self.shape[1:]
+        points = trajectory.reshape(-1, math.prod(self._readouts), trajectory.shape[-1])
         self._points = np.multiply(points[..., ::-1].swapaxes(1, 2), 2 * np.pi, dtype=np.float32, order="C")
+        self._aimed: dict[tuple[int, ...], int] = {}  # which set of points each plan holds
         return self
 
     def forward(self, images: np.ndarray) -> np.ndarray:
@@ -35,25 +40,28 @@ class Finufft:
         images = images.reshape(*kspace.shape[:-2], *self._modes)
         return images.swapaxes(0, 1) if self._volumetric else images
 
-    @property
-    def _modes(self) -> tuple[int, ...]:
-        return self.shape if self._volumetric else self.shape[1:]
-
     def _run(self, direction: str, data: np.ndarray, given: tuple[int, ...], wanted: tuple[int, ...]) -> np.ndarray:
-        """One batch of transforms for each set of points."""
-        batches = np.ascontiguousarray(data, np.complex64).reshape(len(self._points), -1, *given)
-        result = np.empty((*batches.shape[:2], *wanted), np.complex64)
-        plan = self._plan(batches.shape[1])
-        for points, batch, out in zip(self._points, batches, result, strict=True):
-            plan.setpts(*points)
-            getattr(plan, direction)(batch, out)
-        return result
+        """One transform for each leading index of `data`. Each set of points serves an equal run of them."""
+        inputs = np.ascontiguousarray(data, np.complex64).reshape(-1, *given)
+        outputs = np.empty((len(inputs), *wanted), np.complex64)
+        run = len(inputs) // len(self._points)
 
-    def _plan(self, count: int) -> finufft.Plan:
-        key = (len(self._modes), count)
+        def transform(first: int, stop: int) -> None:
+            for which in range(first // run, -(-stop // run)):
+                rows = slice(max(first, which * run), min(stop, (which + 1) * run))
+                getattr(self._plan(first, rows.stop - rows.start, which), direction)(inputs[rows], outputs[rows])
+
+        in_parts(transform, len(inputs), min(self._threads, len(inputs) * math.prod(self._modes) // VOXELS_A_THREAD))
+        return outputs
+
+    def _plan(self, owner: int, count: int, which: int) -> finufft.Plan:
+        key = (len(self._modes), owner, count)
         if key not in self._plans:
             oversampling = 1.25 if self._tolerance > COARSEST_FINE_TOLERANCE else 2.0
             self._plans[key] = finufft.Plan(
-                2, self._modes, count, self._tolerance, -1, "complex64", upsampfac=oversampling, nthreads=self._threads
+                2, self._modes, count, self._tolerance, -1, "complex64", upsampfac=oversampling, nthreads=1
             )
+        if self._aimed.get(key) != which:
+            self._plans[key].setpts(*self._points[which])
+            self._aimed[key] = which
         return self._plans[key]

@@ -21,7 +21,7 @@ class TorchFinufft:
     """FINUFFT on CPU tensors, without copies or gradients."""
 
     def __init__(self, shape: Shape) -> None:
-        self._nufft = Finufft(shape)
+        self._nufft = Finufft(shape, threads=torch.get_num_threads())
 
     def aim(self, trajectory: Tensor) -> Self:
         self._nufft.aim(trajectory.numpy())

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from ksregnet_core.geometry import Vector
 from ksregnet_core.metrics import centre_mm
-from ksregnet_core.motion.deformation import Carried, Deformation
+from ksregnet_core.motion.deformation import Deformation
+from ksregnet_core.motion.warping import Box, Grid
 
 
 @dataclass(frozen=True)
@@ -25,17 +27,19 @@ class MovedStructure:
 class Structure:
     def __init__(self, mask: np.ndarray, spacing_mm: Vector) -> None:
         spans = [np.flatnonzero(mask.any(others)) for others in ((1, 2), (0, 2), (0, 1))]
-        box = tuple(slice(span[0], span[-1] + 1) for span in spans)
-        self._inside = Carried(mask[box], spacing_mm, [span[0] for span in spans], outside="zeros")
-        self._centre_mm = centre_mm(mask, spacing_mm)
+        self._first, self._last = (np.array([span[end] for span in spans]) for end in (0, -1))
+        rim = np.array([len(mask) > 1, 1, 1])  # of empty voxels, so that all beyond is outside
+        block = np.pad(mask[tuple(map(slice, self._first, self._last + 1))], rim[:, None]).astype(np.float32)
+        self._block, self._box = torch.from_numpy(block), Box.around(block.shape, spacing_mm, self._first - rim)
+        self._spacing_mm, self._centre_mm = spacing_mm, centre_mm(mask, spacing_mm)
 
     def move(self, deformation: Deformation) -> MovedStructure:
-        inside = self._inside
         # A voxel at r is inside if r + field(r) is, so the field's extremes say how far to look.
-        least, most = deformation.range_mm / inside.spacing_mm
-        start = np.floor(inside.start - most).astype(int)
-        stop = np.ceil(inside.start + inside.shape - least).astype(int)
-        share = inside.pull(deformation, start, stop - start)
+        least, most = deformation.range_mm / self._spacing_mm
+        start = np.floor(self._first - most).astype(int)
+        shape = tuple((np.ceil(self._last - least).astype(int) + 1 - start).tolist())
+        self._block = self._block.to(deformation.field.device)
+        share = deformation.pull(self._block, self._box, Grid(shape, Box.around(shape, self._spacing_mm, start)))
         if not share.any():  # squeezed in between the voxels
             return MovedStructure(share, start, deformation.move_points([self._centre_mm])[0])
-        return MovedStructure(share, start, centre_mm(share, inside.spacing_mm) + start * inside.spacing_mm)
+        return MovedStructure(share, start, centre_mm(share, self._spacing_mm) + start * self._spacing_mm)

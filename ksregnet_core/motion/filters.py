@@ -4,12 +4,12 @@ On a CPU that is several times faster than `interpolate` and `conv`, and it allo
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from ksregnet_core.motion.fields import centres
+from ksregnet_core.motion.fields import centres, constant
 
 
 def along_axes(volume: Tensor, matrices: Sequence[Tensor | None]) -> Tensor:
@@ -22,10 +22,9 @@ def along_axes(volume: Tensor, matrices: Sequence[Tensor | None]) -> Tensor:
     return volume if y is None else y @ volume
 
 
-def interpolation(at: Tensor, count: int) -> Tensor:
-    """The matrix that interpolates `count` voxels linearly at positions in box units, holding the ends."""
-    index = ((at + 1) * count / 2 - 0.5).clamp(0, count - 1)
-    return (1 - (index[:, None] - torch.arange(count, device=at.device)).abs()).clamp(min=0)
+def interpolation(index: Tensor, count: int) -> Tensor:
+    """The matrix that interpolates `count` voxels linearly at fractional indices, holding the ends."""
+    return (1 - (index.clamp(0, count - 1)[:, None] - torch.arange(count, device=index.device)).abs()).clamp(min=0)
 
 
 def resize(volume: Tensor, shape: Sequence[int]) -> Tensor:
@@ -40,31 +39,24 @@ def blur(volume: Tensor, sigma: float) -> Tensor:
 
 
 def slopes(volume: Tensor) -> tuple[Tensor, Tensor]:
-    """Central differences along y and x, per voxel."""
-    rows, columns = (_differencing(count, volume.device) for count in volume.shape[-2:])
-    return rows @ volume, volume @ columns.T
+    """Central differences along y and x, per voxel; 0 on the rim."""
+    half = volume / 2
+    down, right = half[..., 2:, :] - half[..., :-2, :], half[..., 2:] - half[..., :-2]
+    return F.pad(down, (0, 0, 1, 1)), F.pad(right, (1, 1))
 
 
-@lru_cache(maxsize=256)
-@torch.inference_mode(False)
+@constant
 def _resizing(new: int, old: int, device: torch.device) -> Tensor:
     if new > old:
-        return interpolation(centres(new, device), old)
+        return interpolation(((centres(new, device) + 1) * old - 1) / 2, old)
     distance = (centres(new, device)[:, None] - centres(old, device)).abs()
     overlap = (1 / new + 1 / old - distance).clamp(0, 2 / old)
     return overlap / overlap.sum(1, keepdim=True)
 
 
-@lru_cache(maxsize=256)
-@torch.inference_mode(False)
+@constant
 def _blurring(count: int, sigma: float, device: torch.device) -> Tensor:
     index = torch.arange(count, device=device)
     reach = (index[:, None] - index).abs() / sigma
     kernel = torch.exp(-0.5 * reach**2) * (reach < 4)  # cut off, since denormal numbers are slow
     return kernel / kernel.sum(1, keepdim=True)
-
-
-@lru_cache(maxsize=64)
-@torch.inference_mode(False)
-def _differencing(count: int, device: torch.device) -> Tensor:
-    return torch.gradient(torch.eye(count, device=device), dim=0)[0]

@@ -14,6 +14,7 @@ from ksregnet_core.encoding.trajectories import is_volumetric
 from ksregnet_core.geometry import Vector
 from ksregnet_core.graphs import Replayed
 from ksregnet_core.methods.interface import Fit
+from ksregnet_core.methods.iterated.layers import prepare
 from ksregnet_core.methods.iterated.model import Measurement, split_anatomy, unexplained, weigh
 from ksregnet_core.methods.iterated.network import UpdateNetwork
 from ksregnet_core.methods.iterated.passes import SQUARINGS, Estimate, at_rest, improve
@@ -31,9 +32,9 @@ class Iterated:
         self, prior: Tensor, spacing_mm: Vector, coil_maps: Tensor | None, weights_file: Path | str | None
     ) -> None:
         self._device, shape = prior.device, (prior.shape[0], prior.shape[1], prior.shape[2])
-        self._network = UpdateNetwork().eval()
+        self._network = UpdateNetwork()
         weights.load(self._network, "iterated", weights_file)
-        self._network.to(self._device)
+        prepare(self._network, self._device)
 
         self._grid = grid = WorkingGrid(shape, spacing_mm)
         peak = float(prior.abs().max())

@@ -90,7 +90,7 @@ def view(anatomy: Anatomy, warped: Tensor) -> View:
 def unexplained(
     anatomy: Anatomy, real: Tensor, imaginary: Tensor, measured: Measurement, encoding: Encoding[Tensor]
 ) -> tuple[Tensor, Tensor]:
-    """What a (batch, z, y, x) image leaves of the weighted spokes, once a complex gain is fitted; and what it explains."""
+    """What a (batch, z, y, x) image leaves of the weighted spokes, after fitting a gain; and what it explains."""
     coil_images = (anatomy.maps * torch.complex(real, imaginary)[:, :, None]).flatten(0, 1)
     expected = (encoding.forward(coil_images) * measured.roots).reshape(len(real), -1)
     kspace = measured.kspace.reshape(expected.shape)

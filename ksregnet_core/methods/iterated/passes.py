@@ -11,12 +11,13 @@ from torch import Tensor
 
 from ksregnet_core.encoding.operator import Encoding
 from ksregnet_core.methods.iterated.model import Anatomy, Measurement, residual
-from ksregnet_core.methods.iterated.network import CONTEXT, MEMORY, UpdateNetwork
-from ksregnet_core.motion.fields import components, integrate, warp
+from ksregnet_core.methods.iterated.network import MEMORY, UpdateNetwork
+from ksregnet_core.motion.fields import components, voxel_size
 from ksregnet_core.motion.filters import blur, resize, slopes
+from ksregnet_core.motion.warping import integrate, warp
 
 SQUARINGS = 4
-FARTHEST = 32  # working pixels or slabs
+FARTHEST = 16  # field voxels
 CONTRAST_SIGMA, CONTRAST_FLOOR = 4.0, 0.005  # working pixels; share of the prior's brightness
 
 
@@ -36,12 +37,11 @@ class Estimate(NamedTuple):
 
 def at_rest(anatomy: Anatomy, slabs: int) -> Estimate:
     """The estimate before any spoke."""
-    batch, *shape = anatomy.shading.shape
+    batch, shape, zeros = len(anatomy.shading), anatomy.shading.shape[1:], anatomy.shading.new_zeros
     _, rows, columns = shape
-    zeros = anatomy.shading.new_zeros
-    still = zeros(batch, components(tuple(shape)), slabs, rows // 2, columns // 2)
+    still = zeros(batch, components(shape), slabs, rows // 2, columns // 2)
     memory = zeros(batch * slabs, rows // 4, columns // 4, MEMORY).movedim(-1, 1)
-    warped = warp(anatomy.table, resize(still, shape))
+    warped = warp(anatomy.table, still, shape)
     return Estimate(still, still, warped, zeros(batch, slabs, rows, columns), memory, still[:, 0])
 
 
@@ -54,60 +54,62 @@ def improve(
     fresh: Tensor,
 ) -> Estimate:
     """`encoding` is aimed at the measurement. `fresh` is a scalar: 1 on the first pass over these spokes, else 0."""
-    velocity, correction, shape = estimate.velocity, estimate.correction, anatomy.shading.shape[1:]
-    batch, axes, slabs, rows, columns = velocity.shape
-    per_voxel = voxel_size(velocity)
+    correction, shape = estimate.correction, anatomy.shading.shape[1:]
+    batch, axes, slabs = estimate.velocity.shape[:3]
+    voxel = voxel_size(estimate.velocity.shape[2:], correction.device)
+    velocity = estimate.velocity / voxel
     with torch.no_grad():
         images = residual(anatomy, estimate.warped, resize(correction, shape), measured, encoding)
         magnitude, missing = (resize(image, correction.shape[1:]) for image in images)
         features, across, contrast = _features(magnitude, missing, correction)
         roughness = velocity - blur(velocity, 2.0)
-        context = velocity.new_zeros(batch, slabs, rows, columns, CONTEXT)
-        context[..., 3 - axes : 3] = (velocity / (6 * per_voxel)).movedim(1, -1)
-        context[..., 6 - axes : 6] = (roughness * (4 / per_voxel)).movedim(1, -1)
-        context[..., 6], context[..., 7] = fresh, measured.streaks[:, None, None, None]
+        context = _context(velocity, roughness, fresh, measured.streaks)
 
     with torch.autocast("cuda", torch.bfloat16, enabled=network.training and velocity.is_cuda, cache_enabled=False):
-        outputs, memory = network(features, across, _as_slices(context), estimate.memory, slabs)
+        outputs, memory = network(features, across, context, estimate.memory, slabs)
     outputs = outputs.unflatten(0, (batch, slabs)).transpose(1, 2).contiguous()
-    step, (stretch, smoothing, keep, doubt, inflow) = outputs[:, 3 - axes : 3], outputs[:, 3:8].unbind(1)
+    step, stretch, doubt, detail = outputs[:, 3 - axes : 3], outputs[:, 3:4], outputs[:, 4], outputs[:, 8:]
+    gates = (outputs[:, 5:8] - 2).sigmoid()
 
     # Breathing mostly scales the field that is already there, so the network can ask for just that.
-    velocity = (
-        velocity * (1 + 0.1 * stretch[:, None]) + step * per_voxel - (smoothing[:, None] - 2).sigmoid() * roughness
-    )
-    velocity = velocity.clamp(-FARTHEST * per_voxel, FARTHEST * per_voxel)
-    detail = F.pixel_shuffle(outputs[:, 8:].transpose(1, 2), 2)[:, :, 0]
-    keep, inflow = resize(torch.stack([keep, inflow - 2.5]).sigmoid(), correction.shape[1:])
-    correction = keep * correction + inflow * missing + detail * contrast
+    velocity = velocity.addcmul(velocity, stretch, value=0.1).addcmul(gates[:, :1], roughness, value=-1)
+    velocity = velocity.add(step, alpha=0.5).clamp(-FARTHEST, FARTHEST) * voxel
     field = integrate(velocity, SQUARINGS)
-    return Estimate(velocity, field, warp(anatomy.table, resize(field, shape)), correction, memory, doubt)
 
-
-def voxel_size(field: Tensor) -> Tensor:
-    """A slab and a working pixel in box units, to broadcast against the field."""
-    slabs, rows, columns = field.shape[2:]
-    sizes = [field.new_full((1, 1, 1), size) for size in (2 / slabs, 1 / rows, 1 / columns)]
-    return torch.stack(sizes[-field.shape[1] :])
+    forget, inflow = resize(gates[:, 1:], correction.shape[1:]).unbind(1)
+    correction = correction.addcmul(forget, correction, value=-1).addcmul(inflow, missing, value=0.6)
+    correction = correction.addcmul(F.pixel_shuffle(detail.transpose(1, 2), 2)[:, :, 0], contrast)
+    return Estimate(velocity, field, warp(anatomy.table, field, shape), correction, memory, doubt)
 
 
 def _features(magnitude: Tensor, missing: Tensor, correction: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
-    """The network's inputs. Most are relative to the local contrast, so that dim tissue looks like bright tissue."""
+    """The network's images. Most are relative to the local contrast, so that dim tissue looks like bright tissue."""
+    slabs, rows, columns = shape = magnitude.shape[1:]
     difference, (down, right) = missing + correction, slopes(magnitude)
-    energy = down * down + right * right + difference * difference
-    contrast = (blur(energy, CONTRAST_SIGMA) + CONTRAST_FLOOR**2).sqrt()
-    missing, correction, down, right = torch.stack([missing, correction, down, right]) / contrast
-    difference = missing + correction
-    levels = [magnitude.clamp(0, 4).sqrt(), 0.5 * contrast.log() + 1.5]
-    features = torch.stack([*levels, missing, correction, down, right, difference * down, difference * right], -1)
-    if magnitude.shape[1] == 1:
-        return _as_slices(features), None, contrast
+    energy = (difference * difference).addcmul_(down, down).addcmul_(right, right)
+    coarse = blur(resize(energy, (slabs, rows // 4, columns // 4)), CONTRAST_SIGMA / 4) + CONTRAST_FLOOR**2
+    contrast = resize(coarse.sqrt(), shape)
+    gain = contrast.reciprocal()
+    difference, down, right = difference * gain, down * gain, right * gain
+    levels = magnitude.clamp(0, 4).sqrt_(), (contrast * 16).sqrt_()
+    features = _as_slices(
+        *levels, missing * gain, correction * gain, down, right, difference * down, difference * right
+    )
+    if slabs == 1:
+        return features, None, contrast
     steps = F.pad(magnitude.diff(dim=1), (0, 0, 0, 0, 1, 1))
-    below, above = ((0.3 * side / contrast).tanh() * 2 for side in (steps[:, :-1], steps[:, 1:]))
-    across = torch.stack([below, above, difference * below, difference * above], -1)
-    return _as_slices(features), _as_slices(across), contrast
+    below, above = (side / side.abs().mul_(0.5).add_(contrast, alpha=1.5) for side in (steps[:, :-1], steps[:, 1:]))
+    return features, _as_slices(below, above, difference * below, difference * above), contrast
 
 
-def _as_slices(stacked: Tensor) -> Tensor:
-    """From (batch, slab, y, x, channel) to the network's (batch × slab, channel, y, x), channels last in memory."""
-    return stacked.flatten(0, 1).movedim(-1, 1)
+def _context(velocity: Tensor, roughness: Tensor, fresh: Tensor, streaks: Tensor) -> Tensor:
+    """What the network is told beside the images. In 2D the components along z are 0."""
+    shape = velocity[:, 0].shape
+    flat = [velocity.new_zeros(shape)] * (3 - velocity.shape[1])
+    constants = fresh.expand(shape), streaks.view(-1, 1, 1, 1).expand(shape)
+    return _as_slices(*flat, *(velocity / 3).unbind(1), *flat, *(roughness * 8).unbind(1), *constants)
+
+
+def _as_slices(*channels: Tensor) -> Tensor:
+    """From (batch, slab, y, x) images to the network's (batch × slab, channel, y, x)."""
+    return torch.stack(channels, 2).flatten(0, 1)

@@ -8,9 +8,8 @@ from torch import Tensor
 
 from ksregnet_core.geometry import Shape, Vector
 from ksregnet_core.methods.iterated.network import COARSEST
-from ksregnet_core.motion.deformation import Box
-from ksregnet_core.motion.fields import centres
 from ksregnet_core.motion.filters import along_axes, interpolation
+from ksregnet_core.motion.warping import Box, Grid
 
 PIXEL_MM, SLAB_MM = 2.7, 6.0
 FEWEST_PIXELS, MOST_PIXELS = 64, 256  # along the longer side
@@ -54,23 +53,21 @@ class WorkingGrid:
         working = np.array([spacing_mm[0], self.pixel_mm, self.pixel_mm])
         corner = np.array(shape) // 2 * spacing_mm - (np.array(self.shape) // 2 + 0.5) * working
         self.box = Box(corner, self.shape * working)
-        self._prior_box, self._prior_shape = Box.around(shape, spacing_mm), shape
+        self._prior = Grid(shape, Box.around(shape, spacing_mm))
         self.zoom = working / spacing_mm  # (z, y, x): prior voxels in a working voxel
 
     def table(self, prior: Tensor) -> Tensor:
         """A complex (z, y, x) image, band-limited, at twice the working resolution."""
-        matrices = [self._band_limiting(axis, 2 * self.shape[axis])[0].to(prior) for axis in (1, 2)]
-        return along_axes(prior, [None, *matrices])
+        return along_axes(prior, [None, *(matrix.to(prior) for _, matrix, _ in self._readings(2))])
 
     def maps(self, coil_maps: Tensor) -> Tensor:
         """Smooth (z, coil, y, x) maps on the working grid, fading out where the prior's field of view ends."""
-        matrices = []
-        for axis in (1, 2):
-            at = self._prior_box.from_mm(self.box.to_mm(centres(self.shape[axis]), axis), axis)
-            covered = self._band_limiting(axis, self.shape[axis])[1]
-            matrices.append((interpolation(at, coil_maps.shape[axis + 1]) * covered[:, None]).to(coil_maps))
-        return along_axes(coil_maps, [None, *matrices])
+        matrices = [interpolation(at, matrix.shape[1]) * covered[:, None] for at, matrix, covered in self._readings(1)]
+        return along_axes(coil_maps, [None, *(matrix.to(coil_maps) for matrix in matrices)])
 
-    def _band_limiting(self, axis: int, readings: int) -> tuple[Tensor, Tensor]:
-        at = self.box.to_mm(centres(readings), axis) / self.pixel_mm
-        return band_limiting(self._prior_shape[axis], 1 / self.zoom[axis], at)
+    def _readings(self, fineness: int) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """For y and x: where the pixels lie among the prior's, and what `band_limiting` gives for them."""
+        slices, rows, columns = self.shape
+        indices = Grid((slices, fineness * rows, fineness * columns), self.box).indices_in(self._prior)
+        lines = list(zip(indices, self._prior.shape, self.zoom.tolist(), strict=True))[1:]
+        return [(at, *band_limiting(count, 1 / zoom, at / zoom)) for at, count, zoom in lines]

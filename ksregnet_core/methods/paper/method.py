@@ -13,14 +13,15 @@ from ksregnet_core.encoding.torch_backends import KbNufft
 from ksregnet_core.geometry import Vector
 from ksregnet_core.methods.interface import Fit
 from ksregnet_core.methods.paper.network import COARSEST, PaperNetwork
-from ksregnet_core.motion.deformation import Box, Deformation
-from ksregnet_core.motion.fields import components, integrate, warp
+from ksregnet_core.motion.deformation import Deformation
+from ksregnet_core.motion.fields import components, voxel_size
+from ksregnet_core.motion.warping import Box, warp
 
 SQUARINGS = 7
 
 
 class Paper:
-    """A `Method`. Closed-form density weights stand in for Pipe's iteration, which would cost more than all the rest."""
+    """A `Method`. Closed-form density weights stand in for Pipe's iteration, which would cost more than the rest."""
 
     def __init__(
         self, prior: Tensor, spacing_mm: Vector, coil_maps: Tensor | None, weights_file: Path | str | None
@@ -35,9 +36,8 @@ class Paper:
         self._maps = torch.ones_like(prior)[:, None] if coil_maps is None else coil_maps
         extra = [-count % COARSEST if count > 1 else 0 for count in shape]
         self._padding = (0, extra[2], 0, extra[1], 0, extra[0])
-        padded = np.add(shape, extra)
-        self._box = Box.around(padded.tolist(), spacing_mm)
-        self._per_voxel = torch.tensor(2 / padded[-self._axes :]).to(prior.real)[:, None, None, None]
+        self._padded = tuple(np.add(shape, extra).tolist())
+        self._box = Box.around(self._padded, spacing_mm)
 
     def fit(self, kspace: np.ndarray, trajectory: np.ndarray, start: None) -> Fit:
         arrays = kspace / self._peak, trajectory, radial_weights(trajectory)[..., None, :, :]
@@ -54,10 +54,11 @@ class Paper:
         inputs = F.pad(torch.stack([part for image in images for part in (image.real, image.imag)]), self._padding)[
             None
         ]
-        velocity = self._network(inputs.squeeze(2)).view(1, self._axes, *inputs.shape[2:]) * self._per_voxel
-        field = integrate(velocity, SQUARINGS)
+        velocity = self._network(inputs.squeeze(2)).view(1, self._axes, *self._padded)
+        deformation = Deformation.of(velocity * voxel_size(self._padded, velocity.device), SQUARINGS, self._box)
 
         slices, rows, columns = self._prior.shape
-        expected = sampled(torch.complex(*warp(inputs[:, :2], field)[0, :, :slices, :rows, :columns]))
+        warped = warp(inputs[:, :2], deformation.field, self._padded)[0, :, :slices, :rows, :columns]
+        expected = sampled(torch.complex(*warped))
         left, explained = ((x.abs().square() * density).sum() for x in (measured - expected, expected))
-        return Fit(Deformation(velocity, field, SQUARINGS, self._box), float((left / explained).sqrt()), None)
+        return Fit(deformation, float((left / explained).sqrt()), None)

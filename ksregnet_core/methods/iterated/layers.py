@@ -1,0 +1,66 @@
+"""The network's layers, and their packed form for tracking on a CPU."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+LEAK = 0.1
+
+
+class Conv(nn.Conv2d):
+    """A convolution that keeps the size (or halves it, with stride 2), then a leaky ReLU unless it is `linear`."""
+
+    def __init__(
+        self, inputs: int, outputs: int, size: tuple[int, int] = (3, 3), stride: int = 1, linear: bool = False
+    ) -> None:
+        super().__init__(inputs, outputs, size, stride, ((size[0] - 1) // 2, (size[1] - 1) // 2))
+        nn.init.kaiming_normal_(self.weight, 0.5)
+        self._linear, self._packed = linear, False
+        self._kernels: dict[torch.Size, Tensor] = {}
+
+    def pack(self) -> None:
+        """Fix the weights. oneDNN then gets them in its own layout once, not at every call, and fuses the ReLU."""
+        self._packed = True
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self._packed:
+            return super().forward(x) if self._linear else activate(super().forward(x))
+        geometry = self.padding, self.stride, self.dilation, self.groups
+        if x.shape not in self._kernels:
+            self._kernels[x.shape] = torch.ops.mkldnn._reorder_convolution_weight(self.weight, *geometry, x.shape)
+        fused = ("none", []) if self._linear else ("leaky_relu", [LEAK])
+        return torch.ops.mkldnn._convolution_pointwise.default(
+            x, self._kernels[x.shape], self.bias, *geometry, *fused, ""
+        )
+
+
+class SliceMix(Conv):
+    """Adds to each slice what its neighbours hold. A single slice passes unchanged."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, channels, (3, 1))
+
+    def across(self, x: Tensor, slices: int) -> Tensor:
+        if slices == 1:
+            return x
+        rows = x.unflatten(0, (-1, slices)).flatten(3).transpose(1, 2)  # (batch, channel, z, y x), and no copy
+        return x + self(rows).transpose(1, 2).reshape(x.shape)
+
+
+def activate(x: Tensor) -> Tensor:
+    return F.leaky_relu(x, LEAK, inplace=True)
+
+
+def double(x: Tensor) -> Tensor:
+    with torch.autocast("cuda", enabled=False):  # which would widen it to single precision
+        return F.interpolate(x, scale_factor=2, mode="bilinear")
+
+
+def prepare(network: nn.Module, device: torch.device) -> None:
+    """Make a trained network fast on a device. It is trained in bfloat16, and runs so where hardware does that."""
+    native = torch.cuda.is_bf16_supported(False) if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
+    network.eval().requires_grad_(False).to(device, torch.bfloat16 if native else torch.float32)
+    if device.type == "cpu" and torch.backends.mkldnn.is_available():
+        for layer in network.modules():
+            if isinstance(layer, Conv):
+                layer.pack()

@@ -1,0 +1,68 @@
+"""Warping on a CPU, compiled. It reads the coarse field and the volume in one sweep, with no array in between."""
+
+import numpy as np
+from numba import njit
+
+_OPTIONS = {"cache": True, "nogil": True, "fastmath": {"contract", "nsz", "reassoc"}, "error_model": "numpy"}
+_ZERO = np.float32(0)
+
+
+@njit(inline="always", **_OPTIONS)
+def _cell(at: np.float32, count: int) -> tuple[np.uint32, np.float32]:
+    """The lower of the two voxels around a position, and the upper one's weight. The ends are held; NaN reads as 0."""
+    at = min(at if at > _ZERO else _ZERO, np.float32(count - 1))
+    low = max(min(np.int32(at), np.int32(count - 2)), np.int32(0))
+    return np.uint32(low), at - np.float32(low)
+
+
+@njit(inline="always", **_OPTIONS)
+def _bilinear(flat: np.ndarray, first: np.uint32, row: np.uint32, wy: np.float32, wx: np.float32) -> np.float32:
+    one = np.uint32(1)
+    upper = flat[first] + wx * (flat[first + one] - flat[first])
+    lower = flat[first + row] + wx * (flat[first + row + one] - flat[first + row])
+    return upper + wy * (lower - upper)
+
+
+@njit("void(f4[:, :, :, ::1], f4[:, :, :, ::1], f4[:, ::1], f4[:, :, :, ::1], i8, i8)", **_OPTIONS)
+def pull(volume: np.ndarray, field: np.ndarray, placing: np.ndarray, out: np.ndarray, first: int, stop: int) -> None:
+    """Fill slices `first` to `stop` of `out`. All three are (channel, z, y, x), at least 2 voxels tall and wide.
+
+    `placing` has a column for each of z, y and x. Output voxel i lies at index placing[0] + i × placing[1] of the
+    field and at placing[2] + i × placing[3] of the volume, where one unit of the field is placing[4] voxels.
+    """
+    _, depth, rows, columns = volume.shape
+    axes, width = len(field), out.shape[3]
+    row, plane = np.uint32(columns), np.uint32(rows * columns)
+    left, right_share = np.empty(width, np.uint32), np.empty(width, np.float32)
+    for x in range(width):
+        left[x], right_share[x] = _cell(placing[0, 2] + np.float32(x) * placing[1, 2], field.shape[3])
+    line, shift = np.empty(field.shape[3], np.float32), np.zeros((3, width), np.float32)
+    cells, shares = np.empty(width, np.uint32), np.empty((3, width), np.float32)
+
+    for z in range(first, stop):
+        z0, tz = _cell(placing[0, 0] + np.float32(z) * placing[1, 0], field.shape[1])
+        z1, base_z = min(z0 + 1, field.shape[1] - 1), placing[2, 0] + np.float32(z) * placing[3, 0]
+        for y in range(out.shape[2]):
+            y0, ty = _cell(placing[0, 1] + np.float32(y) * placing[1, 1], field.shape[2])
+            for axis in range(3 - axes, 3):
+                part, gain = field[axis - 3 + axes], placing[4, axis]
+                a, b, c, d = part[z0, y0], part[z0, y0 + 1], part[z1, y0], part[z1, y0 + 1]
+                for x in range(len(line)):
+                    near, far = a[x] + ty * (b[x] - a[x]), c[x] + ty * (d[x] - c[x])
+                    line[x] = gain * (near + tz * (far - near))
+                for x in range(width):
+                    shift[axis, x] = line[left[x]] + right_share[x] * (line[left[x] + np.uint32(1)] - line[left[x]])
+            base_y, base_x, step_x = placing[2, 1] + np.float32(y) * placing[3, 1], placing[2, 2], placing[3, 2]
+            for x in range(width):
+                k, shares[0, x] = _cell(base_z + shift[0, x], depth)
+                j, shares[1, x] = _cell(base_y + shift[1, x], rows)
+                i, shares[2, x] = _cell(base_x + np.float32(x) * step_x + shift[2, x], columns)
+                cells[x] = k * plane + j * row + i
+            for channel in range(len(volume)):
+                flat, result = volume[channel].ravel(), out[channel, z, y]
+                for x in range(width):
+                    result[x] = _bilinear(flat, cells[x], row, shares[1, x], shares[2, x])
+                if depth > 1:
+                    for x in range(width):
+                        above = _bilinear(flat, cells[x] + plane, row, shares[1, x], shares[2, x])
+                        result[x] += shares[0, x] * (above - result[x])
