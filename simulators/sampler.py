@@ -46,7 +46,7 @@ class Sampler:
         self.order = self._order()
 
         space = Space(shape if self._ball else (1, *shape[1:]), (1, 1, 1))
-        wanted = AccumulatorSettings(spokes=settings.spokes, prior_spokes=settings.prior_spokes)
+        wanted = AccumulatorSettings.parse({"spokes": settings.spokes, "prior_spokes": settings.prior_spokes})
         self.spokes, self.prior_spokes, _ = spoke_counts(wanted, Layout(ScanHeader(space, space, "radial")))
         self.lead_in_readouts, self.frame_readouts = self.prior_spokes * len(self.order), self.spokes * len(self.order)
         self.tr_s = settings.tr_ms / 1000

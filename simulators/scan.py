@@ -1,5 +1,6 @@
 """A subject under a sampler: noisy radial k-space, as plain arrays."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,7 +10,8 @@ from simulators.sampler import Readouts, Sampler
 from simulators.subject import Signal, Subject
 
 NOISE_READOUTS = 32
-BLOCK = 16  # readouts computed at once: enough to spread Python's overhead, few enough to keep the pace
+BLOCK, LARGEST_BLOCK = 16, 256  # readouts computed at once
+VOXELS_A_READOUT = 6000  # each FINUFFT call clears a buffer as large as the grid, so a volume needs larger blocks
 TISSUE_FLOOR = 0.1  # of the brightest voxels: what is darker is air, and does not count as signal
 
 
@@ -39,8 +41,10 @@ class Scan:
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[Readouts, np.ndarray]]:
         """The readouts from `start` to `stop`, a few at a time, with their data (readout, coil, sample)."""
         stop = len(self.sampler) if stop is None else stop
-        for first in range(start, stop, BLOCK):
-            readouts = self.sampler.readouts(first, min(first + BLOCK, stop))
+        voxels = math.prod(self.subject.geometry.shape) if self.sampler.volumetric else 0
+        block = min(max(voxels // VOXELS_A_READOUT, BLOCK), LARGEST_BLOCK)
+        for first in range(start, stop, block):
+            readouts = self.sampler.readouts(first, min(first + block, stop))
             yield readouts, self._signal(readouts) + self._noise_at(first, len(readouts.numbers))
 
     def lead_in(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,16 +1,18 @@
 """Play timed messages as a scanner does: to a tracker over ZeroMQ, or into a file."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import islice
 
 from ksregnet_core.formats.messages import Acquisition, Message
 from ksregnet_core.formats.zeromq import ScannerEnd
 from simulators.messages import Timed
+from simulators.scan import LARGEST_BLOCK
 
-AHEAD = 32  # messages made while those before them are sent
+BATCH, AHEAD = 16, 2 * LARGEST_BLOCK  # messages made at once, and kept ready
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,14 @@ def _made_ahead(messages: Iterator[Timed]) -> Iterator[Timed]:
     """The same messages, made in another thread: they come in bursts, which would otherwise hold some back."""
 
     def batch() -> list[Timed]:
-        return list(islice(messages, AHEAD))
+        return list(islice(messages, BATCH))
 
-    with ThreadPoolExecutor(1) as maker:
-        coming = maker.submit(batch)
-        while ready := coming.result():
-            coming = maker.submit(batch)
+    maker = ThreadPoolExecutor(1)
+    try:
+        coming = deque(maker.submit(batch) for _ in range(AHEAD // BATCH))
+        wait(coming)
+        while ready := coming.popleft().result():
+            coming.append(maker.submit(batch))
             yield from ready
+    finally:
+        maker.shutdown(cancel_futures=True)

@@ -84,7 +84,7 @@ class Body:
         tumour.ellipsoid(anatomy.TUMOUR_CENTRE, anatomy.TUMOUR_RADII, 1)
 
         shape, spacing, fine_shape, fine_spacing = (
-            np.float32(values).reshape(3, 1, 1, 1)
+            np.array(values, np.float32).reshape(3, 1, 1, 1)
             for values in (self.geometry.shape, self.geometry.spacing_mm, fine.shape, fine.spacing_mm)
         )
         rest = (np.indices(self.geometry.shape, np.float32) - shape // 2) * spacing / fine_spacing + fine_shape // 2

@@ -61,7 +61,7 @@ class Canvas:
     def _around(self, centre: ArrayLike, reach: np.ndarray) -> tuple[tuple[slice, ...], list[np.ndarray]]:
         """The box within `reach` of `centre`, and the L, P and S offsets from it there, ready to broadcast."""
         box, offsets = [slice(0)] * 3, []
-        for along, axis, middle, most in zip(self.lps, self._axes, np.float32(centre), reach, strict=True):
+        for along, axis, middle, most in zip(self.lps, self._axes, np.asarray(centre, np.float32), reach, strict=True):
             near = np.flatnonzero(abs(along - middle) <= most)
             box[axis] = slice(near[0], near[-1] + 1) if len(near) else slice(0)
             offsets.append(along.take(near, axis) - middle)
