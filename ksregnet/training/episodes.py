@@ -71,10 +71,10 @@ class Episode:
         other_end = torch.where(chance.sometimes(0.85), 1 - self._prior_phase, self._prior_phase)
         later = torch.where(series.kind == PAIR, other_end, self._phase + self._phases_a_frame)
         self._phase = torch.where(self._beating, later, self._phase)
-        field, as_seen = self._movement.advance()
+        field, as_seen, sweep = self._movement.advance()
         image, contour = self._read(rows, columns, as_seen)
         signal = self._signal(self._restless(image), self._shading) / self._brightness[:, None, None, None]
-        measured = self._measure(signal * torch.exp(1j * self._unrest * 0.1 * chance.smooth(30)))
+        measured = self._measure(signal * torch.exp(1j * self._unrest * 0.1 * chance.smooth(30)), sweep)
         image, coarse = signal.abs() * self.anatomy.shading, (slices, rows // 2, columns // 2)
         down, right = slopes(image)
         return measured, Truth(
@@ -141,13 +141,20 @@ class Episode:
         patches = (chance.smooth(4).abs() - 2.2).clamp(min=0) * chance.normal() + 0.05 * chance.smooth(16)
         return image + self._unrest * (pulse + patches * image)
 
-    def _measure(self, signal: Tensor) -> Measurement:
+    def _measure(self, signal: Tensor, sweep: Tensor) -> Measurement:
+        """The tissue moves by `sweep` between the first spoke and the last."""
         protocol = self.protocol
         spoke = torch.arange(protocol.spokes, device=signal.device)[:, None]
         angles, self._angle = self._angle + spoke * GOLDEN_ANGLE, (self._angle + self._spokes * GOLDEN_ANGLE) % torch.pi
         trajectory = torch.stack([angles.cos() * protocol.radii, angles.sin() * protocol.radii], -1).flatten(0, 1)
         density = (protocol.density * (spoke < self._spokes) / self._spokes).expand(-1, protocol.shape[0], -1, -1)
-        kspace = protocol.encoding.aim(trajectory).forward((self._maps * signal[:, :, None]).flatten(0, 1))
+        down, right = slopes(signal)
+        encoding = protocol.encoding.aim(trajectory)
+        middle, change = (
+            encoding.forward((self._maps * image[:, :, None]).flatten(0, 1))
+            for image in (signal, down * sweep[1] + right * sweep[2])
+        )
+        kspace = middle + change * ((spoke + 0.5) / self._spokes - 0.5).repeat_interleave(protocol.shape[0], 0)
         pixels = protocol.shape[1] * protocol.shape[2]
         level = self._noise.repeat_interleave(protocol.shape[0], 0) * (2 * pixels) ** 0.5
         window = taper(trajectory)

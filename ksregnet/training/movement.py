@@ -35,9 +35,10 @@ class Movement:
         # Slices that are measured one after another see the breath at different moments.
         order = torch.rand(1, chance.shape[0], 1, 1, device=chance.device) - 0.5
         self._lag = (order - order.mean()) * chance.uniform(0, 0.6) * chance.sometimes(0.4)
+        self._window = chance.uniform() * chance.sometimes(0.6)
 
-    def advance(self) -> tuple[Tensor, Tensor]:
-        """The next frame's field at the middle of its window, and as each slice sees it."""
+    def advance(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The next frame's field at the middle of its window; as each slice sees it; and its change over the spokes."""
         chance, before = self._chance, self._levels()
         self._phases = (
             self._phases + self._paces * (1 + 0.2 * chance.normal(3)) + chance.normal(3) * chance.sometimes(0.03)
@@ -47,7 +48,8 @@ class Movement:
         levels = self._levels()
         shares = torch.cat([levels - self._in_prior, self._jolted[None]])
         field = (self._patterns * shares[:, None]).sum(0)
-        return field, field + self._patterns[0] * ((levels - before)[0] * self._lag)
+        change = self._patterns[0] * (levels - before)[0]
+        return field, field + change * self._lag, (change * self._window).clamp(-2, 2)
 
     def _levels(self) -> Tensor:
         return (0.5 + 0.5 * self._phases.cos()).clamp(min=0) ** self._dwell * self._depth

@@ -23,6 +23,16 @@ def _bilinear(flat: np.ndarray, first: np.uint32, row: np.uint32, wy: np.float32
     return upper + wy * (lower - upper)
 
 
+@njit(inline="always", **_OPTIONS)
+def _read_row(volume: np.ndarray, cells: np.ndarray, shares: np.ndarray, result: np.ndarray) -> None:
+    flat, row, plane = volume.ravel(), np.uint32(volume.shape[2]), np.uint32(volume[0].size)
+    for x in range(len(result)):
+        result[x] = _bilinear(flat, cells[x], row, shares[1, x], shares[2, x])
+    if len(volume) > 1:
+        for x in range(len(result)):
+            result[x] += shares[0, x] * (_bilinear(flat, cells[x] + plane, row, shares[1, x], shares[2, x]) - result[x])
+
+
 @njit("void(f4[:, :, :, ::1], f4[:, :, :, ::1], f4[:, ::1], f4[:, :, :, ::1], i8, i8)", **_OPTIONS)
 def pull(volume: np.ndarray, field: np.ndarray, placing: np.ndarray, out: np.ndarray, first: int, stop: int) -> None:
     """Fill slices `first` to `stop` of `out`. All three are (channel, z, y, x), at least 2 voxels tall and wide.
@@ -59,10 +69,4 @@ def pull(volume: np.ndarray, field: np.ndarray, placing: np.ndarray, out: np.nda
                 i, shares[2, x] = _cell(base_x + np.float32(x) * step_x + shift[2, x], columns)
                 cells[x] = k * plane + j * row + i
             for channel in range(len(volume)):
-                flat, result = volume[channel].ravel(), out[channel, z, y]
-                for x in range(width):
-                    result[x] = _bilinear(flat, cells[x], row, shares[1, x], shares[2, x])
-                if depth > 1:
-                    for x in range(width):
-                        above = _bilinear(flat, cells[x] + plane, row, shares[1, x], shares[2, x])
-                        result[x] += shares[0, x] * (above - result[x])
+                _read_row(volume[channel], cells, shares, out[channel, z, y])

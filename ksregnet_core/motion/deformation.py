@@ -41,7 +41,7 @@ class Deformation:
         return extremes * self.box.size_mm / 2
 
     def pull(self, volume: Tensor, box: Box, onto: Grid) -> np.ndarray:
-        """How a real (z, y, x) volume that covers `box` in the prior looks in this frame. Its border goes on for ever."""
+        """How a real (z, y, x) volume that covers `box` in the prior looks now. Its border goes on for ever."""
         return warp_between(volume[None, None], box, self.field, self.box, onto)[0, 0].cpu().numpy()
 
     def field_mm(self, onto: Grid) -> np.ndarray:

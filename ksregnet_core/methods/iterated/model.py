@@ -66,10 +66,11 @@ def sharpen(volume: Tensor) -> Tensor:
     return (16 * volume - around) / 12
 
 
-def weigh(trajectory: Tensor, kspace: Tensor, density: Tensor, batch: int, voxels: int) -> Measurement:
+def weigh(trajectory: Tensor, kspace: Tensor, density: Tensor, batch: int, voxels: Tensor | int) -> Measurement:
     """Weight the samples so that the residual has the same spectrum whatever their number and pattern.
 
-    `density` is each sample's share of k-space, and `voxels` counts those in one transform.
+    `density` is each sample's share of k-space, and `voxels` counts those in one transform, times the readout's
+    oversampling.
     """
     radius = trajectory[..., :2].square().sum(-1)
     weights = density * (1 + radius / KNEE**2).rsqrt() * (radius < 0.25)

@@ -1,0 +1,1 @@
+"""`ksregnet bench`: how long tracking takes on this machine."""
