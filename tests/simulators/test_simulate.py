@@ -17,6 +17,7 @@ from ksregnet.cli import app
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.zeromq import StreamBroken, TrackerEnd
 from simulators.sources import open_source
+from tests.ksregnet_core.formats import test_dicom
 from tests.simulators.exact import exact_spoke, relative_error
 from tests.simulators.ocmr_like import beating, write_ocmr
 
@@ -69,6 +70,13 @@ def test_one_slice_of_an_image_cine_is_played_in_its_place_under_coils():
     ((readout, data),) = scan.blocks(8 + 10, 8 + 11)
     coil_images = beating(slices=3)[1, 2] * scan.subject.coils.maps(scan.geometry.shape)
     assert relative_error(data[0], exact_spoke(coil_images, readout.trajectory[0])) < 0.004
+
+
+def test_a_dicom_folder_is_played_at_its_own_frame_time(folder):
+    test_dicom.save_cine(folder / "series")
+    scan = open_source("series", {})
+    assert scan.geometry == test_dicom.GEOMETRY
+    assert np.allclose(scan.image(scan.sampler.lead_in_s + 0.08), 2.0 * test_dicom.STORED[2] - 5)
 
 
 def test_a_radial_file_is_copied_as_it_is_and_never_over_itself():
