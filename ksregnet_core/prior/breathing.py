@@ -16,6 +16,7 @@ FASTEST_HZ = 0.65
 LONGEST_BREATH_S = 10.0
 DRIFTING_S = 12.0  # in a longer lead-in, a trend is drift and not part of a breath
 ANGLE_DEGREE = {2: 8, 3: 4}  # of the polynomial in a spoke's direction that stands for angle effects, by axes
+SETTLING_MARGIN = 2.5  # decay times after the transient has shrunk to the size of a breath, which it could hide
 FAINTEST = 5e-4  # of the signal at the centre
 ABOVE_NOISE = 4.0
 DWELL_BAND = 0.12  # of the breath's depth
@@ -129,13 +130,14 @@ def _smoothed(series: list[_Series]) -> np.ndarray:
 
 
 def _settling_s(smoothed: np.ndarray) -> float:
-    """How long the approach to steady state outweighs all that happens later."""
+    """How long to wait for the steady state. Not at all, unless the start stands out from all that follows."""
     half = len(smoothed) // 2
     distance = np.linalg.norm(smoothed - smoothed[half:].mean(0), axis=1)
-    usual = distance[half:].max()
+    usual = distance[half:].max() + 1e-30
     if distance[0] < 2 * usual or distance[0] < distance.max() * 0.9:
         return 0.0
-    return 1.5 * TICK_S * int(np.argmax(distance <= usual))
+    decay_s = TICK_S * np.argmax(distance <= max(usual, distance[0] / np.e))
+    return float(decay_s * (np.log(distance[0] / usual) + SETTLING_MARGIN))
 
 
 def _common_trace(series: list[_Series]) -> tuple[np.ndarray, float]:

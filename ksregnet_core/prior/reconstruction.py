@@ -17,7 +17,8 @@ from ksregnet_core.prior.survey import survey
 
 VIRTUAL_COILS = 8
 COMPRESSION_SPOKES = 400  # enough to learn how the coils overlap
-ITERATIONS = 10
+ITERATIONS = 10  # at most: oversampled spokes converge in a few
+GATED_ITERATIONS = 6  # of an undersampled slice or partition: more would fit noise and leftover motion
 
 
 def reconstruct_prior(
@@ -42,12 +43,13 @@ def reconstruct_prior(
     shape = coarse.shape_to_hold_signal(geometry, covered)
     exhale = end_exhale(lead_in, geometry)
     lead_in, gated = exhale or lead_in, exhale is not None
+    iterations = GATED_ITERATIONS if gated and lead_in.axes == 2 else ITERATIONS
     equations = NormalEquations(lead_in, shape)
     del lead_in, exhale  # the largest array, gone before the maps take its place
     maps = None
     if len(compression) > 1:
         maps = coils.walsh_maps(coarse.coil_images, coarse.spacing_mm.tolist(), shape, geometry.spacing_mm)
-    image = equations.image(maps, ITERATIONS) * scale
+    image = equations.image(maps, iterations) * scale
     return Prior(
         image, maps, compression, noise, geometry.resized(shape), central(geometry.shape, shape), gated, delays
     )

@@ -37,7 +37,7 @@ class NormalEquations:
         self._kernels = []
         depth, coils = self._block[0], len(lead_in.stars[0].kspace)
         self._gridded = np.empty((len(lead_in.stars) * depth, coils, *shape[1:]), np.complex64)
-        for index, (images, kernel) in enumerate(in_threads(self._grid, lead_in.stars)):
+        for index, (images, kernel) in enumerate(_in_threads(self._grid, lead_in.stars)):
             self._gridded[index * depth : (index + 1) * depth] = images
             self._kernels.append(kernel)
         self._gridded = self._from_stars(self._gridded)
@@ -45,7 +45,7 @@ class NormalEquations:
     def coil_images(self, iterations: int) -> np.ndarray:
         """Each coil's own image, (z, coil, y, x)."""
         coils = self._gridded.swapaxes(0, 1)
-        return np.stack(list(in_threads(lambda coil: _conjugate_gradients(self._blur, coil, iterations), coils)), 1)
+        return np.stack(list(_in_threads(lambda coil: _conjugate_gradients(self._blur, coil, iterations), coils)), 1)
 
     def image(self, coil_maps: np.ndarray | None, iterations: int) -> np.ndarray:
         """The one image (z, y, x) that explains all coils through their maps."""
@@ -53,7 +53,7 @@ class NormalEquations:
             return self.coil_images(iterations)[:, 0]
 
         def blur(image: np.ndarray) -> np.ndarray:
-            seen = in_threads(lambda coil: coil.conj() * self._blur(coil * image), coil_maps.swapaxes(0, 1))
+            seen = _in_threads(lambda coil: coil.conj() * self._blur(coil * image), coil_maps.swapaxes(0, 1))
             return sum(seen, np.zeros_like(image))
 
         return _conjugate_gradients(blur, combine(self._gridded, coil_maps), iterations)
@@ -63,8 +63,9 @@ class NormalEquations:
         weights = star_weights(star) * self._thickness
         if abs(star.trajectory).max() > 0.5:
             weights *= abs(star.trajectory).max(-1) <= 0.5
-        images = Finufft(self._block).aim(star.trajectory).adjoint(star.kspace * weights)
-        spread = Finufft(self._padded).aim(star.trajectory).adjoint(weights[None])
+        threads = _thread_count() if len(self._axes) == 3 else 1  # a koosh ball has no other star to share them
+        images = Finufft(self._block, threads=threads).aim(star.trajectory).adjoint(star.kspace * weights)
+        spread = Finufft(self._padded, threads=threads).aim(star.trajectory).adjoint(weights[None])
         kernel = fft.fftn(fft.ifftshift(spread.reshape(self._padded))).real.copy()
         return images.reshape(self._block[0], -1, *self._block[1:]), kernel
 
@@ -91,11 +92,15 @@ class NormalEquations:
         return images if self._to_partitions is None else np.tensordot(self._to_partitions.conj().T, images, 1)
 
 
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def _in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map` on a few threads: FINUFFT, SciPy's FFT and NumPy all release the interpreter lock."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with ThreadPoolExecutor(min(cores, MOST_THREADS)) as pool:
+    with ThreadPoolExecutor(_thread_count()) as pool:
         yield from pool.map(work, items)
+
+
+def _thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, MOST_THREADS)
 
 
 def _partition_encoding(kz: np.ndarray, slices: int) -> np.ndarray:

@@ -1,0 +1,204 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.io
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ksregnet_core.encoding.trajectories import GOLDEN_ANGLE, golden_angle, planar, readout
+from ksregnet_core.errors import InputError
+from ksregnet_core.geometry import Geometry
+from ksregnet_core.prior.delays import estimate_delays
+from ksregnet_core.prior.lead_in import split
+from ksregnet_core.prior.reconstruction import reconstruct_prior
+from tests.ksregnet_core.prior.ellipsoids import (
+    CUBE,
+    FLAT,
+    PARTS,
+    SLAB,
+    STACK,
+    Body,
+    breathing,
+    koosh_ball,
+    misfit,
+    prior_of,
+    slices,
+    stack_of_stars,
+)
+
+ACQUISITIONS = {
+    "2d": (FLAT, slices, 120, {}),
+    "2d oversampled": (FLAT, slices, 120, {"samples": 128}),
+    "slices": (STACK, slices, 110, {}),
+    "slices with own angles": (STACK, slices, 110, {"own_angles": True}),
+    "stack-of-stars": (SLAB, stack_of_stars, 90, {}),
+    "partial Fourier, own angles": (SLAB, stack_of_stars, 90, {"missing": 2, "own_angles": True, "block": 10}),
+    "koosh ball": (CUBE, koosh_ball, 1600, {}),
+}
+
+
+def unseen_misfit(prior, body, geometry, sample=slices, **options):
+    trajectory, times_s = sample(geometry, 40, first=9000, **options)
+    return misfit(prior, replace(body, noise=0).kspace(geometry, trajectory, times_s), trajectory)
+
+
+@pytest.mark.parametrize("name", ACQUISITIONS)
+def test_the_prior_predicts_unseen_spokes(name):
+    geometry, sample, spokes, options = ACQUISITIONS[name]
+    prior = prior_of(Body(), geometry, *sample(geometry, spokes, **options))
+    assert unseen_misfit(prior, Body(), geometry, sample, **options) < 0.02
+    assert prior.image.shape == prior.geometry.shape == geometry.shape
+    assert prior.image.dtype == prior.coil_maps.dtype == np.complex64
+    assert not prior.gated
+    assert prior.delays is None
+
+
+@settings(max_examples=12)
+@given(st.integers(41, 64), st.integers(41, 64), st.sampled_from([(3, 3), (4, 2), (2.5, 5)]), st.sampled_from([1, 3]))
+def test_a_ball_lies_where_it_is_on_any_grid(rows, columns, pixel_mm, coils):
+    geometry = Geometry((1, rows, columns), (5, *pixel_mm))
+    body = Body(coils, parts={"ball": (1, (13, -7, 0), (18, 18, 18))})
+    prior = prior_of(body, geometry, *slices(geometry, 110))
+    trajectory = slices(geometry, 1)[0] * 0
+    brightness = np.linalg.norm(body.kspace(geometry, trajectory, np.zeros(1))[0, :, 0, 0])
+    ball = abs(prior.image[0]) * (abs(prior.image[0]) > 0.1 * abs(prior.image).max())
+    centre = (np.tensordot(np.indices(ball.shape), ball) / ball.sum() - [rows // 2, columns // 2]) * pixel_mm
+    assert centre == pytest.approx([-7, 13], abs=0.35)  # the coils' shading moves it a little
+    assert ball.sum() == pytest.approx(brightness, rel=0.04)
+
+
+@pytest.mark.parametrize(("scale", "coils"), [(1e-9, 1), (1e-9, 32), (1e9, 1), (1e9, 32)])
+def test_any_scale_and_coil_count(scale, coils):
+    trajectory, times_s = slices(FLAT, 120, seconds=6)
+    kspace = Body(coils).kspace(FLAT, trajectory, times_s)
+    plain, scaled = (reconstruct_prior(kspace * s, trajectory, times_s, FLAT, FLAT.shape) for s in (1, scale))
+    assert np.allclose(scaled.image / scale, plain.image, atol=2e-3 * abs(plain.image).max())
+    assert scaled.noise_level / scale == pytest.approx(plain.noise_level, rel=1e-3)
+    assert scaled.compression.shape == (min(coils, 4), coils)  # the body's coils are made of four waves
+    assert (scaled.coil_maps is None) == (coils == 1)
+
+
+@pytest.mark.parametrize("half_turn", [False, True])
+def test_asymmetric_echoes(half_turn):
+    angles = np.arange(190) * GOLDEN_ANGLE % (np.pi if half_turn else 2 * np.pi)
+    trajectory, times_s = planar(angles, readout(128)[40:]), np.arange(190) * 0.003
+    kspace = Body().kspace(FLAT, trajectory, times_s)
+    prior = reconstruct_prior(kspace[:, :, :150], trajectory[:150], times_s[:150], FLAT, (1, 64, 128))
+    assert misfit(prior, kspace[:, :, 150:], trajectory[150:], below=0.4) < 0.03
+
+
+def test_repeated_and_uneven_angles():
+    angles = np.r_[np.tile(np.arange(100), 2), np.arange(0, 30, 0.3)] * np.pi / 100
+    prior = prior_of(Body(), FLAT, planar(angles, readout(128)), np.arange(300) * 0.003)
+    assert unseen_misfit(prior, Body(), FLAT) < 0.02
+
+
+def test_the_grid_grows_to_hold_an_arm_and_no_further():
+    body = Body(parts={**PARTS, "arm": (0.6, (-165, 0, 0), (20, 40, 40))})
+    prior = prior_of(body, FLAT, *slices(FLAT, 200, samples=128), encoded_shape=(1, 64, 128))
+    assert prior.image.shape[:2] == (1, 64)
+    assert 2 * 185 / 4 - 2 <= prior.image.shape[2] <= 2 * 185 / 4 + 6
+    assert unseen_misfit(prior, body, FLAT, samples=128) < 0.02
+    armless = prior_of(Body(), FLAT, *slices(FLAT, 200, samples=128))
+    assert np.allclose(abs(prior.image[prior.shown]), abs(armless.image), atol=0.05 * abs(armless.image).max())
+
+
+def test_the_grid_grows_into_slice_oversampling():
+    geometry = replace(SLAB, shape=(7, 48, 48), spacing_mm=(10, 5, 5))
+    prior = prior_of(Body(), geometry, *stack_of_stars(geometry, 80, encoded=20), encoded_shape=(20, 48, 48))
+    assert 13 <= prior.image.shape[0] <= 17  # the trunk is 14 slices thick
+    assert prior.image[prior.shown].shape == geometry.shape
+    assert unseen_misfit(prior, Body(), geometry, stack_of_stars, encoded=20) < 0.03
+
+
+@pytest.mark.parametrize("spokes", [5, 13, 403])
+def test_gridded_brightness_does_not_depend_on_the_spoke_count(spokes):
+    body = Body(parts={"disc": (1, (0, 0, 0), (60, 60, 60))})
+    prior = prior_of(body, FLAT, *slices(FLAT, 120, samples=128))
+    trajectory, times_s = slices(FLAT, spokes, samples=128, first=500)
+    image = prior.grid(prior.compress(body.kspace(FLAT, trajectory, times_s)), trajectory)
+    middle = np.s_[0, 26:39, 26:39]
+    assert np.mean(image[middle] / prior.image[middle]) == pytest.approx(1, abs=0.03)
+
+
+def test_the_noise_level_comes_from_the_data():
+    assert prior_of(Body(noise=3), FLAT, *slices(FLAT, 200, samples=128)).noise_level == pytest.approx(3, rel=0.1)
+
+
+def test_broken_spokes_and_an_empty_slice_do_no_harm():
+    trajectory, times_s = slices(STACK, 120, seconds=8)
+    kspace = Body().kspace(STACK, trajectory, times_s)
+    kspace[1, 2, 7, 30], kspace[2, :, 50], kspace[5] = np.nan, 0, 0
+    prior = reconstruct_prior(kspace, trajectory, times_s, STACK, STACK.shape)
+    trajectory, times_s = slices(STACK, 40, first=500)
+    unseen = Body().kspace(STACK, trajectory, times_s)
+    unseen[5] = 0
+    assert misfit(prior, unseen, trajectory) < 0.02
+
+
+@pytest.mark.parametrize("spokes", [1, 2, 13])
+def test_a_tiny_lead_in_roughly_explains_itself(spokes):
+    trajectory, times_s = slices(FLAT, spokes)
+    assert (
+        misfit(prior_of(Body(), FLAT, trajectory, times_s), Body().kspace(FLAT, trajectory, times_s), trajectory) < 0.3
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda k, t: (0 * k, t), "no signal"),
+        (lambda k, t: (np.nan * k, t), "finite"),
+        (lambda k, t: (k, 0 * t), "no length"),
+        (lambda k, t: (k, t[1:]), "do not make radial spokes"),
+        (lambda k, t: (k[[0, 0]], t), "do not make radial spokes"),
+    ],
+)
+def test_an_unusable_lead_in_is_refused(change, words):
+    trajectory, times_s = slices(FLAT, 20)
+    with pytest.raises(InputError, match=words):
+        reconstruct_prior(*change(Body().kspace(FLAT, trajectory, times_s), trajectory), times_s, FLAT, FLAT.shape)
+
+
+@pytest.mark.parametrize(
+    ("name", "delays"),
+    [
+        ("2d", [[0.8, 0], [0, 0.3]]),
+        ("2d oversampled", [[-1.5, 0.2], [0.2, -1.0]]),
+        ("slices with own angles", [[0.8, 0], [0, 0.3]]),
+        ("stack-of-stars", [[0.8, 0], [0, 0.3]]),
+        ("koosh ball", np.diag([0.8, 0.3, -0.4])),
+    ],
+)
+def test_gradient_delays_are_found_and_corrected(name, delays):
+    geometry, sample, spokes, options = ACQUISITIONS[name]
+    body, axes = Body(noise=1), len(delays)
+
+    def measure(trajectory, times_s):
+        real = trajectory.copy()
+        real[..., :axes] += (trajectory[..., 1:2, :axes] - trajectory[..., :1, :axes]) @ np.transpose(delays)
+        return body.kspace(geometry, real, times_s), trajectory
+
+    trajectory, times_s = sample(geometry, spokes, **options)
+    prior = reconstruct_prior(*measure(trajectory, times_s), times_s, geometry, geometry.shape)
+    assert np.allclose(prior.delays[:2, :2], np.array(delays)[:2, :2], atol=0.02)  # half a sphere says little of z
+    assert misfit(prior, *measure(*sample(geometry, 40, first=9000, **options))) < 0.04
+
+
+@given(st.floats(-1.3, 1.3), st.floats(-0.6, 0.6), st.sampled_from([64, 128]), st.sampled_from([1, 4]))
+def test_any_delay_is_found_while_the_patient_breathes(mean, difference, samples, coils):
+    delays = np.array([mean + difference, mean - difference])
+    trajectory, times_s = slices(FLAT, 200, seconds=8, samples=samples)
+    real = trajectory + (trajectory[:, 1:2] - trajectory[:, :1]) * delays
+    found = estimate_delays(split(Body(coils, breathing, noise=1).kspace(FLAT, real, times_s), trajectory, times_s, 1))
+    assert np.allclose(0 if found is None else found, np.diag(delays), atol=0.05)
+
+
+@pytest.mark.parametrize("spoke_s", [0.01285, 0.09])
+def test_spokes_of_a_real_abdomen(data_dir, spoke_s):
+    kspace = scipy.io.loadmat(data_dir / "files" / "radial_abdomen.mat")["k"].T[None, None]
+    trajectory, geometry = golden_angle(np.arange(600), 384) @ [[0, 1], [-1, 0]], Geometry((1, 384, 384), (4, 1, 1))
+    prior = reconstruct_prior(kspace[:, :, :403], trajectory[:403], np.arange(403) * spoke_s, geometry, geometry.shape)
+    assert not prior.gated
+    assert misfit(prior, kspace[:, :, 403:], trajectory[403:], below=1 / 5.4) < 0.02
