@@ -6,7 +6,7 @@ from typing import Any
 from gadgets.gadget import Gadget
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.header import parse_header
-from ksregnet_core.formats.messages import Acquisition, Close, Header
+from ksregnet_core.formats.messages import Acquisition, Close, Header, Waveform
 from ksregnet_core.settings import AccumulatorSettings
 from ksregnet_core.stream.accumulator import Accumulator
 
@@ -26,6 +26,8 @@ class SpokeAccumulator(Gadget):
             if self._accumulator:
                 raise InputError("a second MRD header came in the middle of the scan")
             self._accumulator = Accumulator(self.settings, parse_header(message.xml))
+        elif isinstance(message, Waveform):
+            self._started().notice(message)
         elif isinstance(message, Close):
             self._started().finish()
         yield message

@@ -47,7 +47,10 @@ class ChainSettings(Settings):
         "Default: skip for a live stream, keep for a file.",
     )
     threads: int | None = Field(
-        None, ge=1, le=256, description="Computing threads, never more than the cores allowed. Default: up to 8."
+        None,
+        ge=1,
+        le=256,
+        description="Threads that track, at most the cores allowed. Default: up to 8; 1 in the 2D pipeline.",
     )
 
 

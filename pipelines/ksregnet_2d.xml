@@ -17,6 +17,9 @@
       <connect address="127.0.0.1" port="18000"/>
       <configuration>
 
+        <!-- One slice is too little work to share out. -->
+        <property name="threads" value="1"/>
+
         <gadget name="spoke_accumulator">
           <property name="spokes" value="13"/>
         </gadget>

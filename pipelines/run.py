@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ksregnet_core.errors import InputError
 from pipelines.chain import Chain, Chains
 from pipelines.hosts.file import FileHost
 from pipelines.hosts.zeromq import ZeroMQHost
 from pipelines.sinks.run_folder import RunFolder, check_folder
-from pipelines.threads import use_threads
+from pipelines.threads import sleep_when_idle, use_threads
 
 
 class Watcher:
@@ -36,6 +37,7 @@ def run_scan(
     Whatever can be refused or loaded without the header is, before a live scanner is joined.
     """
     watcher = watcher or Watcher()
+    sleep_when_idle()
     check_folder(folder, overwrite)
     host = ZeroMQHost(str(source)) if str(source).startswith("tcp://") else FileHost(source, group)
     with host:
@@ -50,3 +52,5 @@ def run_scan(
                 watcher.saw(message)
 
             host.feed(chain, sink)
+    if not run.frames:
+        raise InputError(f"{chain.pipeline.name} tracked no frame: a pipeline needs contour_propagation for that")

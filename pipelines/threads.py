@@ -1,8 +1,17 @@
-"""How many threads do the arithmetic."""
+"""How many threads do the arithmetic, and what they do in between."""
 
 import os
 
+from threadpoolctl import threadpool_limits
+
+from ksregnet_core.parallel import cores
+
 MOST_BY_DEFAULT = 8
+
+
+def sleep_when_idle() -> None:
+    """Call it before torch is imported. OpenMP's threads otherwise spin, and on busy cores a frame takes seconds."""
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def use_threads(wanted: int | None) -> int:
@@ -11,10 +20,8 @@ def use_threads(wanted: int | None) -> int:
     NumPy's BLAS gets one thread: its products are small, and its idle threads spin on the cores that torch needs.
     """
     import torch
-    from threadpoolctl import threadpool_limits
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(wanted or MOST_BY_DEFAULT, cores)
+    threads = min(wanted or MOST_BY_DEFAULT, cores())
     threadpool_limits(1, "blas")
     torch.set_num_threads(threads)
     return threads

@@ -47,7 +47,12 @@ def accumulate(scan, scan_header=None, **settings):
     """The lead-in, the frames and the accumulator's facts."""
     defaults = {"spokes": 4} | ({} if "prior_seconds" in settings else {"prior_spokes": 12})
     accumulator = Accumulator(AccumulatorSettings.parse(defaults | settings), scan_header or header())
-    windows = [window for readout in scan for window in accumulator.add(readout)]
+    windows = []
+    for message in scan:
+        if isinstance(message, Acquisition):
+            windows += accumulator.add(message)
+        else:
+            accumulator.notice(message)
     accumulator.finish()
     return windows[0], windows[1:], accumulator.facts()
 

@@ -19,7 +19,7 @@ from pipelines.sinks.run_folder import IMAGES
 MOST_BYTES, MOST_FRAMES = 1_400_000, 48
 SHOWN_S, SHORTEST_FRAME_S = 5.0, 0.07  # about one breath, in real time
 SIDE_2D, SIDE_3D, GAP, CAPTION = 320, 256, 4, 22  # pixels
-GREYS, GAMMA = 28, 0.8
+GREYS, GAMMA, WHITE_PERCENTILE = 28, 0.85, 99.7
 CONTOUR_COLOURS = ("#ffb000", "#35d0ba", "#ff6b9d", "#8ab4ff", "#b6e354", "#d6a2ff")
 WHITE, UNTRUSTED, FIRST_CONTOUR = GREYS - 1, GREYS, GREYS + 1  # places in the palette
 PALETTE = [
@@ -54,10 +54,10 @@ def _chosen(count: int, period_s: float) -> slice:
 def _pictures(run: Run) -> Iterator[tuple[Image.Image, float]]:
     path = run.folder / IMAGES
     counts, (prior,) = image_series(path), read_images(path, Series.PRIOR)
-    geometry, chosen = image_geometry(prior), _chosen(counts[Series.DEFORMED], run.period_s or SHOWN_S)
+    period_s = np.ptp(run.times_s) / counts[Series.DEFORMED] or SHOWN_S
+    geometry, chosen = image_geometry(prior), _chosen(counts[Series.DEFORMED], period_s)
     centre = np.median(run.traces[0].tracked, 0) if run.traces else np.array(geometry.position)
     planes = planes_through(centre, geometry, SIDE_2D if geometry.shape[0] == 1 else SIDE_3D)
-    white = float(np.percentile(abs(prior.data), 99.7)) or 1.0
 
     def series(number: Series) -> Iterator[messages.Image | None]:
         return read_images(path, number, chosen) if number in counts else repeat(None)
@@ -66,8 +66,8 @@ def _pictures(run: Run) -> Iterator[tuple[Image.Image, float]]:
     for deformed, undersampled, masks in zip(read_images(path, Series.DEFORMED, chosen), *others, strict=False):
         meta = deformed.meta
         trusted, time_s = meta["trusted"] == "1", float(meta["time_s"])
-        left = _panel(abs((undersampled or prior).data[0]) / white, (), planes, trusted)
-        right = _panel(deformed.data[0] / white, masks.data if masks else (), planes, trusted)
+        left = _panel(_windowed(undersampled or prior), (), planes, trusted, named=False)
+        right = _panel(_windowed(deformed), masks.data if masks else (), planes, trusted, named=len(planes) > 1)
         _caption(left, f"Undersampled: {run.scan['spokes_per_frame']} spokes" if undersampled else "Prior", "")
         _caption(right, "Deformed prior" if trusted else "Deformed prior: UNTRUSTED", f"{time_s:.1f} s")
         picture = Image.new("P", (2 * left.width + GAP, left.height))
@@ -77,7 +77,15 @@ def _pictures(run: Run) -> Iterator[tuple[Image.Image, float]]:
         yield picture, time_s
 
 
-def _panel(volume: np.ndarray, masks: np.ndarray | tuple[()], planes: list[Plane], trusted: bool) -> Image.Image:
+def _windowed(image: messages.Image) -> np.ndarray:
+    """Magnitudes (z, y, x) in which 1 is white. Streaks are brighter than tissue, so each image has its own scale."""
+    magnitude = abs(image.data[0])
+    return magnitude / (np.percentile(magnitude, WHITE_PERCENTILE) or 1)
+
+
+def _panel(
+    volume: np.ndarray, masks: np.ndarray | tuple[()], planes: list[Plane], trusted: bool, named: bool
+) -> Image.Image:
     """The first plane, with any others beside it and below it."""
     first = planes[0].size
     upright = [plane for plane in planes[1:] if plane.size[0] < plane.size[1]][:1]
@@ -95,7 +103,7 @@ def _panel(volume: np.ndarray, masks: np.ndarray | tuple[()], planes: list[Plane
             edge = ndimage.binary_dilation(inside) & ~ndimage.binary_erosion(inside)
             levels[edge] = FIRST_CONTOUR + number % len(CONTOUR_COLOURS) if trusted else UNTRUSTED
         panel.paste(Image.frombytes("P", plane.size, levels.tobytes()), (x, y))
-        if len(planes) > 1:
+        if named:
             ImageDraw.Draw(panel).text((x + 3, y + 2), plane.name, WHITE, ImageFont.load_default(10))
     return panel
 

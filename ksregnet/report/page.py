@@ -43,7 +43,7 @@ def write_page(run: Run) -> Path:
 def _tiles(run: Run) -> list[tuple[str, str, str, str]]:
     """The headline figures: title, value, unit and a line to set it against."""
     median, slow = np.percentile(run.compute_ms, [50, 99])
-    rate = f", {1 / run.period_s:.1f} a second" if run.period_s else ""
+    skipped = f"; {run.scan['frames_skipped']:,} skipped" if run.scan["frames_skipped"] else ""
     tiles = [
         ("Last spoke to position", f"{median:.1f}", "ms", f"median; {slow:.1f} ms at p99"),
         ("Age of a position", f"{np.median(run.age_ms):.0f}", "ms", "median, from mid-window"),
@@ -51,7 +51,7 @@ def _tiles(run: Run) -> list[tuple[str, str, str, str]]:
             "Trusted",
             f"{np.floor(1000 * run.trusted.mean()) / 10:g}",
             "%",
-            f"of {counted(len(run.frames), 'frame')}{rate}",
+            f"of {counted(len(run.frames), 'frame')}{skipped}",
         ),
     ]
     if run.traces and (errors := run.traces[0].errors_mm()):

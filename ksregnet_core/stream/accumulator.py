@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.header import ScanHeader
-from ksregnet_core.formats.messages import Acquisition
+from ksregnet_core.formats.messages import Acquisition, Waveform
 from ksregnet_core.settings import AccumulatorSettings
 from ksregnet_core.stream.assembler import Assembler
 from ksregnet_core.stream.clock import Sequence
@@ -44,10 +44,13 @@ class Accumulator:
             self._tally["other_readouts"] += 1
         else:
             if not self._assembler:
-                self._assembler = Assembler(self._settings, self._header, self._layout, readout, self._noise)
+                self._assembler = Assembler(self._settings, self._header, self._layout, readout, self._noise, lost)
                 self._contrast = head.idx.contrast
             self._tally["spokes_received"] += 1
             yield from self._assembler.add(readout)
+
+    def notice(self, waveform: Waveform) -> None:
+        self._sequence.excuse(waveform.head.scan_counter)
 
     def finish(self) -> None:
         """The scan is over. Raises `InputError` if it gave no frame."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.header import ScanHeader
+from ksregnet_core.formats.header import Limit, ScanHeader
 from ksregnet_core.formats.messages import Acquisition
 from ksregnet_core.settings import AccumulatorSettings
 from ksregnet_core.stream import units
@@ -21,7 +21,7 @@ from ksregnet_core.stream.windows import Window, Windows
 SPOKES, PRIOR_SPOKES = 13, 403  # per slice or partition
 KOOSH_SLICES = 32  # by default a koosh ball takes as long as a stack of its slices, or of so many
 KOOSH_UNDERSAMPLING = 8  # the most that a prior bears, against the Nyquist count
-SHORTEST_TR_S = 1e-3
+SHORT_TR_S = 1.5e-3
 
 
 def spoke_counts(settings: AccumulatorSettings, layout: Layout) -> tuple[int, int, int]:
@@ -34,17 +34,27 @@ def spoke_counts(settings: AccumulatorSettings, layout: Layout) -> tuple[int, in
 
 
 class Assembler:
+    """`lost` readouts came just before `first`. They may not have been spokes, so they take no place in a window."""
+
     def __init__(
-        self, settings: AccumulatorSettings, header: ScanHeader, layout: Layout, first: Acquisition, noise: NoiseScans
+        self,
+        settings: AccumulatorSettings,
+        header: ScanHeader,
+        layout: Layout,
+        first: Acquisition,
+        noise: NoiseScans,
+        lost: int,
     ) -> None:
         self._layout, self._spacing_mm = layout, header.recon.spacing_mm
         self._cleaner = cleaner = Cleaner(first, layout.stored_axes, noise, settings.conjugate)
         self._clock = Clock(settings.tr_ms or header.tr_ms)
         self._step = layout.sample_step(cleaner.samples, cleaner.centre)
         self._angles = self._declared_angles(units.with_header_angles(settings, header), first)
+        if self._angles and lost:
+            self._angles.count_from(header.limits.get("kspace_encoding_step_1", Limit()).minimum)
         self.spokes, room, self._fewest = spoke_counts(settings, layout)
-        if settings.prior_seconds:  # twice what the TR calls for: memory that is never written to costs nothing
-            readouts = settings.prior_seconds / max(self._clock.tr_s / 2, SHORTEST_TR_S)
+        if settings.prior_seconds:  # room for a very short TR: memory that is never written to costs nothing
+            readouts = settings.prior_seconds / min(self._clock.tr_s or SHORT_TR_S, SHORT_TR_S)
             room = math.ceil(readouts / layout.lanes) + self.spokes
         else:
             self._check_lead_in(room)
@@ -54,7 +64,7 @@ class Assembler:
             for depth in (room, self.spokes)
         )
         self.windows = Windows(lead_in, recent, settings.stride or self.spokes, settings.prior_seconds)
-        self._lost = 0
+        self._lost = lost
 
     def skip(self, lost: int) -> Iterator[Spokes]:
         self._lost += lost

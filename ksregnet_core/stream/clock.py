@@ -1,9 +1,12 @@
 """When each readout was measured, and whether any went missing."""
 
+from collections import deque
+
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.messages import TICK_S
 
 TICKS_A_DAY = 34_560_000  # scanners count from midnight
+WAVEFORMS_KEPT = 64
 
 
 class Clock:
@@ -27,22 +30,30 @@ class Clock:
 
 
 class Sequence:
-    """Follows `scan_counter`. A counter that stands still, or restarts as time goes on, tells of no loss."""
+    """Follows `scan_counter`. A counter that is 0, stands still, or restarts as time goes on, tells of no loss."""
 
     def __init__(self) -> None:
         self._counter: int | None = None
         self._stamp = 0
         self._counting = False
+        self._excused: deque[int] = deque(maxlen=WAVEFORMS_KEPT)
+
+    def excuse(self, counter: int) -> None:
+        """No readout need have this number: some scanners count waveforms in with their readouts."""
+        self._excused.append(counter)
 
     def is_repeat(self, counter: int, stamp: int) -> bool:
         """Whether this readout has come before, or was given up for lost."""
-        if self._counter is None or not self._counting:
+        if self._counter is None or not self._counting or not counter:
             return False
         return 0 <= self._counter - counter < 2**15 and 0 <= self._stamp - stamp < TICKS_A_DAY // 2
 
     def advance(self, counter: int, stamp: int) -> int:
         """The number of readouts that are missing just before this one."""
-        step = 1 if self._counter is None else counter - self._counter
-        self._counting |= self._counter is not None and step > 0
+        if not counter:
+            return 0
+        last = self._counter or counter
+        self._counting |= counter > last
         self._counter, self._stamp = counter, stamp
-        return max(step - 1, 0)
+        gap = range(last + 1, counter)
+        return len(gap) - sum(excused in gap for excused in set(self._excused)) if gap else 0

@@ -79,7 +79,11 @@ class DeclaredAngles:
         self._numbers = [-1] * lanes
         self._last: list[tuple[int, int] | None] = [None] * lanes  # (line, readouts lost by then)
         self._first_line: int | None = None
-        self._lines_count = True
+        self._lines_count, self._relied_on = True, False
+
+    def count_from(self, line: int) -> None:
+        """Spoke 0 has this line number, and may have been lost. Otherwise it is the first that comes."""
+        self._first_line = line
 
     def next(self, lane: int, line: int, lost: int) -> np.ndarray:
         """The next spoke (sample, 2) of a lane. `line` is its kspace_encode_step_1; `lost` counts all losses so far.
@@ -93,7 +97,10 @@ class DeclaredAngles:
         if lost == last_lost:
             self._lines_count &= advance == 1
             advance = 1
-        elif not self._lines_count or not 0 < advance <= lost - last_lost + 1:
+        else:
+            self._lines_count &= 0 < advance <= lost - last_lost + 1
+            self._relied_on = True
+        if self._relied_on and not self._lines_count:
             raise InputError(
                 "readouts were lost, and with no stored trajectory or running kspace_encode_step_1 "
                 "the angles of the spokes after them are unknown"

@@ -7,8 +7,8 @@ import pytest
 from ksregnet_core.encoding.trajectories import golden_angle, planar, readout
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.header import Space
-from ksregnet_core.formats.messages import Acquisition, flag_mask
-from tests.labelled_scans import COILS, PIXEL_MM, SAMPLES, SIDE, accumulate, header, readouts
+from ksregnet_core.formats.messages import Acquisition, Waveform, flag_mask
+from tests.labelled_scans import COILS, PIXEL_MM, SAMPLES, SIDE, accumulate, header, numbers, readouts
 
 SPOKES = golden_angle(np.arange(16, 20), SAMPLES)
 
@@ -109,14 +109,26 @@ def test_declared_angles(settings, degrees):
         np.testing.assert_allclose(frames[1][1].trajectory, planar(np.radians(degrees), readout(SAMPLES)), atol=1e-5)
 
 
-def test_declared_angles_after_a_loss_are_right_or_refused():
+@pytest.mark.parametrize("lost", [0, 5])
+def test_declared_angles_after_a_loss_are_right_or_refused(lost):
     scan = ramped(without_trajectory)
-    del scan[5]
-    assert_as_clean(scan, angles="golden")
+    del scan[lost]
+    scan.insert(0, Acquisition.of(np.ones((1, 9)), flags=flag_mask(ismrmrd.ACQ_IS_DUMMYSCAN_DATA), scan_counter=99))
+    frame = accumulate(scan, angles="golden")[1][0]
+    np.testing.assert_allclose(frame.trajectory, golden_angle(numbers(frame)[0], SAMPLES), atol=1e-6)
     for acquisition in scan:
         acquisition.head.idx.kspace_encode_step_1 = 0
     with pytest.raises(InputError, match="angles of the spokes after them are unknown"):
         accumulate(scan, angles="golden")
+
+
+def test_waveforms_and_unnumbered_readouts_are_no_loss():
+    scan = ramped(lambda a: setattr(a.head, "scan_counter", a.head.scan_counter + (a.head.scan_counter >= 114)))
+    scan.insert(14, Waveform(ismrmrd.WaveformHeader(scan_counter=114), np.zeros((1, 1), np.uint32)))
+    navigator = flag_mask(ismrmrd.ACQ_IS_NAVIGATION_DATA)
+    scan.insert(5, Acquisition.of(np.ones((1, 9)), flags=navigator, acquisition_time_stamp=1009))
+    assert_as_clean(scan)
+    assert accumulate(scan)[2]["lost_readouts"] == 0
 
 
 def test_other_readouts_are_passed_over():
