@@ -50,7 +50,7 @@ class Episode:
         chance = self._chance = Chance(protocol.batch, protocol.shape, bank.device, TYPICAL_SLICE_PX)
         series = self._series = bank.draw(protocol.batch, shares)
         made_up = series.kind == ABDOMEN
-        self._beating = ~made_up & ((series.kind == CINE) | chance.sometimes(0.65))
+        self._beating = ~made_up & ((series.kind == CINE) | chance.sometimes(0.7 if protocol.shape[0] == 1 else 0.5))
         self._phase = self._prior_phase = (chance.uniform() * series.phases).floor() * chance.sometimes(0.4)
         self._phases_a_frame = chance.uniform(0.6, 2.5)
         self._place()
@@ -74,7 +74,7 @@ class Episode:
         field, as_seen, sweep = self._movement.advance()
         image, contour = self._read(rows, columns, as_seen)
         signal = self._signal(self._restless(image), self._shading) / self._brightness[:, None, None, None]
-        measured = self._measure(signal * torch.exp(1j * self._unrest * 0.1 * chance.smooth(30)), sweep)
+        measured = self._measure(signal * (1 + 0.1j * self._unrest * chance.smooth(30)), sweep)
         image, coarse = signal.abs() * self.anatomy.shading, (slices, rows // 2, columns // 2)
         down, right = slopes(image)
         return measured, Truth(

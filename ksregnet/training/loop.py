@@ -1,5 +1,6 @@
 """The training loop. It follows many simulated scans at once, a few passes a step, as a tracker would meet them."""
 
+import math
 import random
 import time
 from collections.abc import Iterator
@@ -27,12 +28,15 @@ from ksregnet_core.methods.iterated.passes import Estimate, improve
 METHOD = "iterated"
 # (z, y, x), coils, most spokes, and how often each is drawn
 PROTOCOLS = (
-    ((1, 128, 128), 1, 5, 4),
-    ((1, 128, 112), 1, 13, 4),
-    ((1, 96, 128), 4, 7, 2),
-    ((8, 128, 128), 1, 5, 3),
-    ((12, 96, 96), 3, 9, 2),
-    ((3, 112, 96), 1, 16, 1),
+    ((1, 128, 128), 1, 5, 3),
+    ((1, 96, 96), 1, 5, 2),
+    ((1, 128, 112), 1, 13, 2),
+    ((1, 80, 96), 1, 16, 2),
+    ((1, 96, 112), 4, 7, 2),
+    ((6, 80, 80), 1, 5, 4),
+    ((8, 112, 112), 1, 5, 2),
+    ((10, 64, 64), 3, 9, 2),
+    ((3, 80, 64), 1, 13, 1),
 )
 # Steps in an episode, how often, and the shares of abdomens, pairs and cines. Long ones teach it not to drift.
 LENGTHS = ((2, 7, (0.2, 0.75, 0.05)), (4, 4, (0.35, 0.45, 0.2)), (10, 3, (0.5, 0.3, 0.2)), (50, 0.5, (0.55, 0.3, 0.15)))
@@ -53,7 +57,7 @@ class Recipe:
     """What a resumed run must share with the run that it continues."""
 
     steps: int
-    slices: int  # in a batch
+    slices: int  # a batch has as many voxels as this many slices of 128 × 128
     abdomens: int
     seed: int
 
@@ -73,7 +77,7 @@ class Training:
             self._resume()
         self._bank = Bank(data, recipe.abdomens, device)
         self._protocols = [
-            Protocol(max(1, recipe.slices // shape[0]), shape, coils, spokes, device)
+            Protocol(max(1, round(recipe.slices * 128**2 / math.prod(shape))), shape, coils, spokes, device)
             for shape, coils, spokes, _ in PROTOCOLS
         ]
         self._flags = torch.tensor([0.0, 1.0], device=device)

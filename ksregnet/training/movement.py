@@ -6,7 +6,7 @@ from torch import Tensor
 from ksregnet.training.chance import Chance
 from ksregnet_core.motion.filters import blur, slopes
 
-DEEPEST_BREATH_PX = 11.0
+DEEPEST_BREATH_PX = 12.0
 THROUGH_PLANE_IN_2D = 0.3  # of the motion within the slice: a 2D slice is planned along the main direction
 
 
@@ -17,7 +17,7 @@ class Movement:
         self._chance = chance
         self._patterns = torch.stack(
             [
-                _breathing(chance, cavity) * chance.uniform(0, DEEPEST_BREATH_PX),
+                _breathing(chance, cavity) * chance.uniform() ** 0.6 * DEEPEST_BREATH_PX,
                 (chance.smooth(20, 3) + 0.3 * chance.smooth(8, 3)) * chance.log_uniform(0.05, 1.5),
                 _beat(chance, slice_px) * chance.uniform(0, 4) * chance.sometimes(0.5),
                 chance.normal(3).expand(-1, -1, *chance.shape) * chance.uniform(0, 5) * chance.sometimes(0.12),

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-PEAK_RATE, WARM_UP, DECAY_FROM = 2e-3, 0.02, 0.3  # the last two are shares of the run
+PEAK_RATE, WARM_UP, DECAY_FROM = 1.5e-3, 0.005, 0.25  # the last two are shares of the run
 OUTER_LAYERS = ("in_plane", "through_plane", "context", "head")
 
 

@@ -1,5 +1,8 @@
 """The network's layers, and their packed form for tracking on a CPU."""
 
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -56,10 +59,21 @@ def double(x: Tensor) -> Tensor:
         return F.interpolate(x, scale_factor=2, mode="bilinear")
 
 
+@cache
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. The network is trained and run in it where that is so, at twice the speed."""
+    return torch.cuda.is_bf16_supported(False) if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
+
+
+def training_precision(network: nn.Module, device: torch.device) -> AbstractContextManager:
+    if network.training and has_bfloat16(device):
+        return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
+    return nullcontext()
+
+
 def prepare(network: nn.Module, device: torch.device) -> None:
-    """Make a trained network fast on a device. It is trained in bfloat16, and runs so where hardware does that."""
-    native = torch.cuda.is_bf16_supported(False) if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
-    network.eval().requires_grad_(False).to(device, torch.bfloat16 if native else torch.float32)
+    """Make a trained network fast on a device."""
+    network.eval().requires_grad_(False).to(device, torch.bfloat16 if has_bfloat16(device) else torch.float32)
     if device.type == "cpu" and torch.backends.mkldnn.is_available():
         for layer in network.modules():
             if isinstance(layer, Conv):

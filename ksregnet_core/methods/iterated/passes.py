@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ksregnet_core.encoding.operator import Encoding
+from ksregnet_core.methods.iterated.layers import training_precision
 from ksregnet_core.methods.iterated.model import Anatomy, Measurement, residual
 from ksregnet_core.methods.iterated.network import MEMORY, UpdateNetwork
 from ksregnet_core.motion.fields import components, voxel_size
@@ -65,7 +66,7 @@ def improve(
         roughness = velocity - blur(velocity, 2.0)
         context = _context(velocity, roughness, fresh, measured.streaks)
 
-    with torch.autocast("cuda", torch.bfloat16, enabled=network.training and velocity.is_cuda, cache_enabled=False):
+    with training_precision(network, velocity.device):
         outputs, memory = network(features, across, context, estimate.memory, slabs)
     outputs = outputs.unflatten(0, (batch, slabs)).transpose(1, 2).contiguous()
     step, stretch, doubt, detail = outputs[:, 3 - axes : 3], outputs[:, 3:4], outputs[:, 4], outputs[:, 8:]
