@@ -18,8 +18,10 @@ from pipelines.sinks.run_folder import IMAGES
 
 MOST_BYTES, MOST_FRAMES = 1_400_000, 48
 SHOWN_S, SHORTEST_FRAME_S = 5.0, 0.07  # about one breath, in real time
-SIDE_2D, SIDE_3D, GAP, CAPTION = 320, 256, 4, 22  # pixels
-GREYS, GAMMA, WHITE_PERCENTILE = 28, 0.85, 99.7
+SIDE_2D, SIDE_3D, GAP, CAPTION = 256, 208, 4, 22  # pixels
+GREYS, GAMMA = 29, 0.85
+WHITE_PERCENTILE, STREAKY_PERCENTILE = 99.7, 98.5
+STREAKY_STEP = 4  # the undersampled image uses every fourth grey: its streaks are most of the GIF's bytes
 CONTOUR_COLOURS = ("#ffb000", "#35d0ba", "#ff6b9d", "#8ab4ff", "#b6e354", "#d6a2ff")
 WHITE, UNTRUSTED, FIRST_CONTOUR = GREYS - 1, GREYS, GREYS + 1  # places in the palette
 PALETTE = [
@@ -67,6 +69,8 @@ def _pictures(run: Run) -> Iterator[tuple[Image.Image, float]]:
         meta = deformed.meta
         trusted, time_s = meta["trusted"] == "1", float(meta["time_s"])
         left = _panel(_windowed(undersampled or prior), (), planes, trusted, named=False)
+        if undersampled:
+            left = left.point(lambda grey: round(grey / STREAKY_STEP) * STREAKY_STEP)
         right = _panel(_windowed(deformed), masks.data if masks else (), planes, trusted, named=len(planes) > 1)
         _caption(left, f"Undersampled: {run.scan['spokes_per_frame']} spokes" if undersampled else "Prior", "")
         _caption(right, "Deformed prior" if trusted else "Deformed prior: UNTRUSTED", f"{time_s:.1f} s")
@@ -80,7 +84,8 @@ def _pictures(run: Run) -> Iterator[tuple[Image.Image, float]]:
 def _windowed(image: messages.Image) -> np.ndarray:
     """Magnitudes (z, y, x) in which 1 is white. Streaks are brighter than tissue, so each image has its own scale."""
     magnitude = abs(image.data[0])
-    return magnitude / (np.percentile(magnitude, WHITE_PERCENTILE) or 1)
+    streaky = image.head.image_series_index == Series.UNDERSAMPLED
+    return magnitude / (np.percentile(magnitude, STREAKY_PERCENTILE if streaky else WHITE_PERCENTILE) or 1)
 
 
 def _panel(
@@ -110,7 +115,7 @@ def _panel(
 
 def _caption(panel: Image.Image, title: str, aside: str) -> None:
     strip = Image.new("L", (panel.width, CAPTION))
-    draw, font = ImageDraw.Draw(strip), ImageFont.load_default(14)
+    draw, font = ImageDraw.Draw(strip), ImageFont.load_default(13)
     draw.text((6, CAPTION // 2), title, WHITE, font, "lm")
     draw.text((panel.width - 6, CAPTION // 2), aside, WHITE * 2 // 3, font, "rm")
     panel.paste(Image.frombytes("P", strip.size, strip.tobytes()))

@@ -6,6 +6,7 @@ import numpy as np
 
 from ksregnet.report.run import Run, Trace
 
+NOTED_DELAY_S = 0.5
 NOTED = {  # a count in the run's record: what it counts, and what became of them
     "lost_readouts": ("readout", "lost on the way here (gaps in scan_counter)"),
     "repeated_readouts": ("readout", "passed over for coming twice or too late"),
@@ -36,6 +37,8 @@ def scan_words(run: Run) -> str:
 def notes(run: Run) -> list[str]:
     """Everything that was lost, skipped or doubted."""
     lines = [f"{counted(run.scan[name], thing)} {fate}." for name, (thing, fate) in NOTED.items() if run.scan.get(name)]
+    if (behind_s := np.ptp(run.age_ms - run.compute_ms) / 1000) > NOTED_DELAY_S:
+        lines.append(f"Spokes came up to {behind_s:.1f} s later than the scanner's clock says; the age counts that.")
     return lines + [
         f"{counted(count, 'frame')} untrusted: {why}." for why, count in Counter(run.reasons).most_common(5)
     ]

@@ -1,0 +1,107 @@
+import base64
+import re
+import subprocess
+import sys
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+from ksregnet.cli import app
+from ksregnet.demonstration import free_folder
+from ksregnet.flags import table
+from ksregnet.report.planes import planes_through
+from ksregnet_core.formats.mrd_writers import write_scan
+from ksregnet_core.formats.nifti import write_nifti
+from ksregnet_core.geometry import Geometry
+from pipelines.loader import parse_pipeline
+from pipelines.sinks.run_folder import read_record
+from pipelines.sinks.track_csv import COLUMNS
+from simulators.messages import scan_messages
+from simulators.phantom import PhantomScan
+
+DOCS = Path(__file__).parents[2] / "docs"
+NAME = "=<b>$x^$ & Läsion"
+
+
+def ksregnet(*words):
+    return CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False).output
+
+
+@pytest.fixture(scope="module")
+def tracked(tmp_path_factory):
+    """A small stack that lost a readout and ends in mid-frame."""
+    folder = tmp_path_factory.mktemp("track")
+    phantom = PhantomScan(matrix=48, slices=4, coils=2, duration=0.5, prior_spokes=78, lead_in="held")
+    messages = [message for _, message in scan_messages(phantom)]
+    write_scan(folder / "scan.h5", messages[:400] + messages[401:-6])
+    write_nifti(folder / f"{NAME}.nii", phantom.mask(), phantom.geometry)
+    flags = ["--prior-spokes", 78, "--contours", folder / f"{NAME}.nii", "--threads", 1]
+    return folder, ksregnet("track", folder / "scan.h5", "--out", folder / "run", *flags)
+
+
+def test_the_summary_tells_what_was_lost(tracked):
+    for words in ("Tracked 3 frames: slice stack, 48 × 48 × 4", "1 readout lost", "47 spokes left over", NAME):
+        assert words in tracked[1]
+
+
+def test_the_report_stands_alone_and_names_stay_text(tracked):
+    folder = tracked[0]
+    page = (folder / "run" / "report.html").read_text(encoding="utf-8")
+    assert "=&lt;b&gt;$x^$ &amp; Läsion" in page
+    assert "<b>" not in page
+    assert str(folder) not in page
+    sources = re.findall(r'(?:src|href)="([^"]*)"', page)
+    assert [source.split(";")[0] for source in sources] == ["data:image/gif", *["data:image/svg+xml"] * 2]
+    gif = base64.b64decode(sources[0].split(",")[1])
+    assert gif == (folder / "run" / "animation.gif").read_bytes()
+    assert Image.open(BytesIO(gif)).n_frames == 3
+
+
+def test_a_scan_without_contours_and_with_one_frame_gets_a_report(tracked, tmp_path):
+    said = ksregnet("track", tracked[0] / "scan.h5", "--out", tmp_path, "--prior-spokes", 110, "--threads", 1)
+    assert "Tracked 1 frame:" in said
+    assert "Motion of" not in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_planes_are_turned_as_radiologists_expect():
+    grid = Geometry((10, 20, 40), (4, 2, 1), read_dir=(0, 0, 1), phase_dir=(-1, 0, 0), slice_dir=(0, -1, 0))
+    left, back, head = np.moveaxis(grid.to_lps(np.moveaxis(np.indices(grid.shape), 0, -1) * grid.spacing_mm), -1, 0)
+    expected = {"coronal": (left, -head), "sagittal": (back, -head), "axial": (left, back)}
+    for plane in planes_through(np.zeros(3), grid, 80):
+        rightwards, downwards = (plane.of(coordinate) for coordinate in expected.pop(plane.name))
+        assert plane.size == (80, 80)
+        assert rightwards[0, -1] - rightwards[0, 0] > 30
+        assert downwards[-1, 0] - downwards[0, 0] > 30
+    assert not expected
+
+
+def test_the_demo_beats_no_tracking_and_spares_an_earlier_run(tmp_path):
+    (tmp_path / "demo").mkdir()
+    (tmp_path / "demo" / "track.csv").write_text("mine")
+    said = ksregnet("demo", "--out", tmp_path / "demo", "--seconds", 3)
+    error, untracked = map(float, re.search(r"mean error (\S+) mm, against (\S+) mm", said).groups())
+    assert error < untracked / 2
+    assert "without tracking" in (tmp_path / "demo-2" / "report.html").read_text(encoding="utf-8")
+    assert (tmp_path / "demo" / "track.csv").read_text() == "mine"
+    assert free_folder(tmp_path / "demo").name == "demo-3"
+
+
+def test_help_needs_no_numerical_library():
+    code = "import sys, ksregnet.cli; print(sorted({'torch', 'numpy'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+def test_the_docs_are_current(tracked, monkeypatch, capsys):
+    tracking, outputs = ((DOCS / name).read_text(encoding="utf-8") for name in ("tracking.md", "outputs.md"))
+    assert table() in tracking, "paste the output of `python -m ksregnet.flags`"
+    example = re.search(r"```xml\n(.*?)```", tracking, re.DOTALL)[1]
+    assert parse_pipeline(example.encode(), "example", Path()).values()["stride"] == 5
+    record = read_record(tracked[0] / "run")
+    assert [name for name in (*COLUMNS, *record, *record["scan"]) if f"`{name}`" not in outputs] == []
+    monkeypatch.chdir(tracked[0])
+    exec(re.search(r"```python\n(.*?)```", outputs, re.DOTALL)[1], {})
+    assert capsys.readouterr().out == "0 (1, 4, 48, 48)\n"
