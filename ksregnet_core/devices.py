@@ -20,4 +20,4 @@ def choose_device(name: str = "auto") -> torch.device:
 
 def to_tensor(array: np.ndarray, dtype: DTypeLike, device: torch.device) -> torch.Tensor:
     """Of any array, strided or read-only. On a CPU the two share memory where they can."""
-    return torch.from_numpy(np.require(array, dtype, "CW")).to(device)
+    return torch.from_numpy(np.require(array, dtype, ["C", "W"])).to(device)

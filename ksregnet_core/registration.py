@@ -59,7 +59,7 @@ class Registration:
     def step(self, kspace: np.ndarray, trajectory: np.ndarray) -> Motion:
         """Arrays of the wrong shape raise `InputError`; unusable samples only give an untrusted frame."""
         kspace, trajectory = (
-            np.require(x, kind, "CW") for x, kind in ((kspace, np.complex64), (trajectory, np.float32))
+            np.require(x, kind, ["C", "W"]) for x, kind in ((kspace, np.complex64), (trajectory, np.float32))
         )
         check_frame(kspace, trajectory, self._slices, self._coils)
         if not (np.isfinite(kspace.view(np.float32)).all() and np.isfinite(trajectory).all()):

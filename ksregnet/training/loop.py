@@ -139,7 +139,7 @@ class Training:
             estimate = improve(self._network, anatomy, measured, encoding.aim(measured.trajectory), estimate, fresh)
             terms.append(torch.stack(judge(anatomy, truth, estimate)) * (1 - 0.4 * fresh))
         losses = torch.stack(terms).mean(0)
-        total = sum(weight * loss for weight, loss in zip(WEIGHTS, losses, strict=True))
+        total = torch.stack([weight * loss for weight, loss in zip(WEIGHTS, losses, strict=True)]).sum()
         gradients = torch.autograd.grad(total, list(self._network.parameters()), materialize_grads=True)
         estimate = tree_map(lambda x: x.detach().nan_to_num(0, 0, 0), estimate)
         return estimate, [gradient.nan_to_num(0, 0, 0) for gradient in gradients], losses.detach()

@@ -1,9 +1,11 @@
 """Warping on a CPU, compiled. It reads the coarse field and the volume in one sweep, with no array in between."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
-_OPTIONS = {"cache": True, "nogil": True, "fastmath": {"contract", "nsz", "reassoc"}, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "fastmath": {"contract", "nsz", "reassoc"}, "error_model": "numpy"}
 _ZERO = np.float32(0)
 
 

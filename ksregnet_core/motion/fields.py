@@ -47,9 +47,8 @@ def jacobian(field: Tensor) -> Tensor:
     """The volume ratio of r + field(r) between neighbouring voxels, (batch, z, y, x). It folds where that is <= 0."""
     shape, axes = field.shape[2:], range(5 - field.shape[1], 5)
     moved = (field + identity(shape, field.device)) / voxel_size(shape, field.device)
-    inner = moved[(..., *[slice(-1)] * len(axes))]
-    ahead = [moved[(..., *[slice(1, None) if other == axis else slice(-1) for other in axes])] for axis in axes]
-    rows = [(neighbour - inner).unbind(1) for neighbour in ahead]
+    inner = [slice(-1) if axis in axes else slice(None) for axis in range(5)]
+    rows = [moved.diff(dim=axis)[(*inner[:axis], slice(None), *inner[axis + 1 :])].unbind(1) for axis in axes]
     if len(rows) == 2:
         return rows[0][0] * rows[1][1] - rows[0][1] * rows[1][0]
     (a, b, c), (d, e, f), (g, h, i) = rows

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from ksregnet_core.errors import InputError
@@ -20,7 +20,7 @@ def write(path: Path, method: str, tensors: dict[str, Tensor], **notes: str) -> 
     """Replace `path` in one step, so that an interrupted write leaves the old file whole."""
     partial = path.with_name(path.name + ".partial")
     flat = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    save_file(flat, partial, {"format": FORMAT, "method": method, **notes})
+    partial.write_bytes(save(flat, {"format": FORMAT, "method": method, **notes}))
     partial.replace(path)
 
 
