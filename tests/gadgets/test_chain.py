@@ -73,17 +73,22 @@ def test_a_contour_moves_with_its_image(scan, tmp_path):
     images, tracked, truth = last_images(messages), messages[-3], in_patient(TARGET_MM + SHIFT_MM)
     assert {image.data.shape[1:] for image in images.values()} == {GRID.shape}
     assert sorted(images) == list(Series)
-    assert np.linalg.norm(tracked.centres["=Läsion, <b>"] - truth) < 1
+    assert np.linalg.norm(tracked.centres["=Läsion, <b>"] - truth) < 0.75
     assert images[Series.MASKS].meta["structures"] == "=Läsion, <b>"
     assert not tracked.beam
 
-    def peak(series):
-        magnitude = abs(images[series].data[0])
+    def peak(series, magnitude=None):
+        magnitude = abs(images[series].data[0]) if magnitude is None else magnitude
         return centre_of(images[series], np.maximum(magnitude - 0.7 * magnitude.max(), 0))
 
     moved = peak(Series.DEFORMED) - peak(Series.PRIOR)
     mask = images[Series.MASKS].data[0]
-    assert np.linalg.norm(peak(Series.PRIOR) - in_patient(TARGET_MM)) < 0.75
+    true_prior = sum(
+        height * np.exp(-(((x - 40) * 2 - cx) ** 2 + ((y - 27) * 3 - cy) ** 2) / (2 * width**2))
+        for (cx, cy), width, height in BLOBS
+    )
+    assert np.linalg.norm(peak(Series.PRIOR) - peak(Series.PRIOR, true_prior[None])) < 0.2
+    np.testing.assert_allclose(image_geometry(images[Series.PRIOR]).affine, GRID.affine, atol=1e-3)
     assert np.linalg.norm(centre_of(images[Series.MASKS], mask) - in_patient(TARGET_MM) - moved) < 0.75
     np.testing.assert_allclose(images[Series.FIELD].data[:, mask > 0].mean(1), in_patient(TARGET_MM) - truth, atol=1)
 

@@ -18,12 +18,12 @@ from simulators.phantom import PhantomScan
 
 SMALL_3D = {"matrix": 64, "slices": 6, "slice_mm": 8, "coils": 2, "lead_in": "held", "duration": 3, "tr_ms": 4}
 STACK = SMALL_3D | {"prior_spokes": 104, "spokes": 13}
+BALL = {"matrix": 48, "slices": 16, "slice_mm": 6, "tr_ms": 1.5, "prior_spokes": 4000, "spokes": 208}
 SCANS = {
     "slice": {"matrix": 96, "coils": 4, "duration": 3, "tr_ms": 6, "prior_spokes": 208, "spokes": 13},
     "slice stack": STACK | {"slice_loop": "outside", "slice_order": "interleaved", "slice_angles": "own", "gap_mm": 1},
     "stack-of-stars": STACK | {"acquisition": "stack-of-stars", "slice_oversampling": 0.3, "partial_fourier": 0.875},
-    "koosh ball": SMALL_3D
-    | {"acquisition": "koosh-ball", "readout_oversampling": 1, "prior_spokes": 2400, "spokes": 78},
+    "koosh ball": SMALL_3D | BALL | {"acquisition": "koosh-ball", "readout_oversampling": 1},
 }
 
 
