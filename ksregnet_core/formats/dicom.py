@@ -1,11 +1,12 @@
-"""An image cine from DICOM: single-frame files in a folder, or enhanced multi-frame files.
+"""An image cine or a still volume from DICOM: single-frame files in a folder, or enhanced multi-frame files.
 
 Errors name files and series numbers, and never quote what a file says of the patient.
 """
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,14 @@ from pydicom.valuerep import TM
 
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.grids import Cine, affine_geometry
+from ksregnet_core.planning.structures import Volume
 
 SAME_PLACE_MM = 0.1
 SAME_STEP_MM = 1e-3  # between the pixel steps of images on one grid
 EVEN_SPACING = 0.05  # of the distance between slices
 MISSED_FRAME = 1.75  # times the usual interval
 NOT_MAGNITUDE = {"P", "PHASE", "R", "REAL", "I", "IMAGINARY"}
+NOT_ANATOMY = ("SEG", "RTDOSE")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +35,9 @@ class _Frame:
     steps: np.ndarray  # ([y, x], LPS), from one pixel to the next
     thickness_mm: float
     series: tuple[str, str]  # number, UID
+    frame_of_reference: str | None
     magnitude: bool
+    localiser: bool
     clocks_s: tuple[float | None, ...]  # each way in which the file times the frame, the best first
     order: tuple[int, ...]  # for frames that no clock tells apart
 
@@ -40,14 +45,7 @@ class _Frame:
 def read_dicom_cine(path: Path | str) -> Cine:
     """Sort the images by position and time. Other files, copies, phase images and still series are passed over."""
     path = Path(path)
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder")
-    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
-    instances = dict(_read_file(file) for file in files if is_dicom(file))
-    frames = [frame for instance in instances.values() for frame in instance]
-    if not frames:
-        raise InputError(f"{path} holds no DICOM image with a position in the patient")
-    slices = _slices(_cine_frames(frames), path)
+    slices = _slices(_cine_frames(_read_frames(path)), path)
     timed = [_in_time_order(frames, path) for frames in slices]
     images = np.array([[frame.pixels for frame in frames] for frames, _ in timed], np.float32).swapaxes(0, 1)
     intervals = [interval for _, interval in timed if interval]
@@ -55,23 +53,58 @@ def read_dicom_cine(path: Path | str) -> Cine:
     return Cine(np.ascontiguousarray(images), geometry, float(np.median(intervals)) if intervals else None)
 
 
-def _read_file(file: Path) -> tuple[str, list[_Frame]]:
-    """The instance's UID and its frames: none if it is not an image in the patient's coordinates."""
+def read_dicom_volume(path: Path | str) -> Volume:
+    """One still series, CT or MR. Structure sets, doses, localisers and phase images beside it are passed over."""
+    path = Path(path)
+    frames = _read_frames(path)
+    frames = [frame for frame in frames if frame.magnitude and not frame.localiser] or frames
+    if len({frame.series for frame in frames}) > 1:
+        numbers = ", ".join(number for number, _ in sorted({frame.series for frame in frames}))
+        raise InputError(f"{path} holds more than one series ({numbers}): give a folder with one")
+    slices = _slices(frames, path)
+    if len(slices[0]) > 1:
+        raise InputError(f"{path} holds {len(slices[0])} images of each slice: give the one phase that was contoured")
+    frames = [frame for (frame,) in slices]
+    return Volume(np.stack([frame.pixels for frame in frames]), _affine(frames, path), frames[0].frame_of_reference)
+
+
+@contextmanager
+def reading(file: Path, fault: str = "cut off or damaged") -> Iterator[None]:
+    """Around all use of a file's values, which pydicom parses only when they are asked for."""
     with warnings.catch_warnings(), pydicom.config.disable_value_validation():
         warnings.simplefilter("ignore")  # pydicom's remarks on a vendor's values quote them
         try:
-            dataset = pydicom.dcmread(file)
-            frames = []
-            if "Rows" in dataset and _tags(dataset, 0)("ImagePositionPatient"):
-                frames = [_frame(_tags(dataset, n), pixels, n) for n, pixels in enumerate(_pixels(dataset, file))]
-            return str(dataset.get("SOPInstanceUID") or file), frames
-        except InputError:
+            yield
+        except (InputError, PermissionError):
             raise
         except Exception:  # pydicom has no one error for a damaged file
-            raise InputError(f"{file} is cut off, damaged, or lacks its orientation or pixel spacing") from None
+            raise InputError(f"{file} is {fault}") from None
 
 
-def _pixels(dataset: pydicom.Dataset, file: Path) -> np.ndarray:
+def _read_frames(path: Path) -> list[_Frame]:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    instances = dict(_read_file(file) for file in files if is_dicom(file))
+    frames = [frame for instance in instances.values() for frame in instance]
+    if not frames:
+        raise InputError(f"{path} holds no DICOM image with a position in the patient")
+    return frames
+
+
+def _read_file(file: Path) -> tuple[str, list[_Frame]]:
+    """The instance's UID and its frames: none if it is not an image in the patient's coordinates."""
+    with reading(file, "cut off, damaged, or lacks its orientation or pixel spacing"):
+        dataset = pydicom.dcmread(file)
+        frames = []
+        is_image = "Rows" in dataset and dataset.get("Modality") not in NOT_ANATOMY
+        if is_image and frame_tags(dataset, 0)("ImagePositionPatient"):
+            pixels = frame_pixels(dataset, file)
+            frames = [_frame(frame_tags(dataset, n), image, n) for n, image in enumerate(pixels)]
+        return str(dataset.get("SOPInstanceUID") or file), frames
+
+
+def frame_pixels(dataset: pydicom.Dataset, file: Path) -> np.ndarray:
     """(frame, y, x), as stored."""
     if dataset.get("SamplesPerPixel", 1) != 1:
         raise InputError(f"{file} is a colour image")
@@ -84,7 +117,7 @@ def _pixels(dataset: pydicom.Dataset, file: Path) -> np.ndarray:
         raise InputError(f"{file} is stored as {syntax}, which cannot be decoded here: decompress it") from None
 
 
-def _tags(dataset: pydicom.Dataset, index: int) -> Callable[[str], Any]:
+def frame_tags(dataset: pydicom.Dataset, index: int) -> Callable[[str], Any]:
     """Looks up one frame's tags by keyword: an enhanced file's per-frame and shared groups come before the file's."""
     shared = dataset.get("SharedFunctionalGroupsSequence") or []
     own = (dataset.get("PerFrameFunctionalGroupsSequence") or [])[index : index + 1]
@@ -107,7 +140,9 @@ def _frame(tag: Callable[[str], Any], pixels: np.ndarray, index: int) -> _Frame:
         steps=np.array([along_y * y_mm, along_x * x_mm]),
         thickness_mm=number("SliceThickness") or 1.0,
         series=(str(tag("SeriesNumber") or "?"), str(tag("SeriesInstanceUID"))),
+        frame_of_reference=str(tag("FrameOfReferenceUID") or "") or None,
         magnitude=not kinds & NOT_MAGNITUDE,
+        localiser="LOCALIZER" in kinds,
         clocks_s=(
             number("TriggerTime", scale=1e-3),
             number("NominalCardiacTriggerDelayTime", scale=1e-3),

@@ -1,4 +1,4 @@
-"""What the image file readers share: a cine, and the `Geometry` of an affine."""
+"""What the image files' readers and writers share."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +8,7 @@ import numpy as np
 from ksregnet_core.errors import InputError
 from ksregnet_core.geometry import Geometry
 
+MAX_VOXELS = 2**30
 SHEAR_TOLERANCE = 0.01  # cosine of the angle between two axes
 
 
@@ -29,3 +30,13 @@ def affine_geometry(affine: np.ndarray, shape: tuple[int, ...], source: Path | s
     position = affine[:3, :3] @ (np.array(shape) // 2) + affine[:3, 3]
     nz, ny, nx = shape
     return Geometry((nz, ny, nx), *(tuple(vector.tolist()) for vector in (spacing, position, *axes.T[::-1])))
+
+
+def check_free(path: Path | str, overwrite: bool) -> None:
+    if Path(path).exists() and not overwrite:
+        raise InputError(f"{path} already exists, and is left as it is")
+
+
+def check_on_grid(shape: tuple[int, ...], geometry: Geometry) -> None:
+    if shape != tuple(geometry.shape):
+        raise InputError(f"an image of shape {shape} does not fit a grid of {tuple(geometry.shape)}")

@@ -61,6 +61,7 @@ class ScanHeader:
     trajectory_identifier: str = ""  # from trajectoryDescription, as are its parameters
     trajectory_parameters: Parameters = field(default_factory=dict)
     user_parameters: Parameters = field(default_factory=dict, repr=False)
+    frame_of_reference: str | None = field(default=None, repr=False)  # a DICOM UID
 
 
 def parse_header(xml: bytes) -> ScanHeader:
@@ -89,6 +90,7 @@ def parse_header(xml: bytes) -> ScanHeader:
         trajectory_identifier=encoding.findtext("trajectoryDescription/identifier", "").strip(),
         trajectory_parameters=_parameters(encoding, "trajectoryDescription"),
         user_parameters=_parameters(root, "userParameters"),
+        frame_of_reference=root.findtext("measurementInformation/frameOfReferenceUID", "").strip() or None,
     )
 
 
@@ -123,6 +125,10 @@ def header_xml(header: ScanHeader) -> bytes:
         ),
         userParameters=xsd.userParametersType(**_xsd_parameters(header.user_parameters)),
     )
+    if header.frame_of_reference:  # the schema wants a patient position beside it
+        document.measurementInformation = xsd.measurementInformationType(
+            patientPosition=xsd.patientPositionType.HFS, frameOfReferenceUID=header.frame_of_reference
+        )
     return xsd.ToXML(document, encoding="utf-8").encode()
 
 

@@ -13,10 +13,9 @@ from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.grids import Cine, affine_geometry
+from ksregnet_core.formats.grids import MAX_VOXELS, Cine, affine_geometry, check_free, check_on_grid
 from ksregnet_core.geometry import Geometry
 
-MAX_VOXELS = 2**30
 FORMS_AGREE_MM = 1.0
 FLIP_RAS_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 REVERSE_AXES = np.eye(4)[[2, 1, 0, 3]]
@@ -80,10 +79,8 @@ def write_nifti(
     """Write a mask or image, (z, y, x), or a cine, (phase, z, y, x), in the scanner's coordinates."""
     if not is_nifti(path):
         raise InputError(f"{path}: a NIfTI file's name ends in .nii or .nii.gz")
-    if Path(path).exists() and not overwrite:
-        raise InputError(f"{path} already exists, and is left as it is")
-    if array.ndim not in (3, 4) or array.shape[-3:] != tuple(geometry.shape):
-        raise InputError(f"an image of shape {array.shape} does not fit a grid of {tuple(geometry.shape)}")
+    check_free(path, overwrite)
+    check_on_grid(array.shape[1:] if array.ndim == 4 else array.shape, geometry)
     affine = FLIP_RAS_LPS @ geometry.affine @ REVERSE_AXES
     values = array.T.astype(np.uint8) if array.dtype == bool else array.T
     image = nibabel.Nifti1Image(values, affine, dtype=np.int32 if values.dtype == np.int64 else values.dtype)

@@ -1,0 +1,81 @@
+"""Masks and label maps in NIfTI and NRRD, and 3D Slicer's named segments."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ksregnet_core.errors import InputError
+from ksregnet_core.formats.contours.entries import Entry
+from ksregnet_core.formats.nifti import read_nifti
+from ksregnet_core.formats.nrrd import Nrrd, read_nrrd
+from ksregnet_core.planning.structures import Structure
+
+MAX_LABELS = 128  # more values than this make an image, not a label map
+LABEL_TOLERANCE = 0.02  # labels stored as scaled integers come back inexact
+SUFFIX = re.compile(r"(\.nii(\.gz)?|(\.seg)?\.nrrd)$", re.IGNORECASE)
+
+
+def nifti_entries(path: Path) -> list[Entry]:
+    nifti = read_nifti(path)
+    if not nifti.oriented:
+        raise InputError(f"{path} has no orientation in the patient (sform or qform): save it with its image's affine")
+    return _numbered(nifti.values, nifti.affine, path)
+
+
+def nrrd_entries(path: Path) -> list[Entry]:
+    nrrd = read_nrrd(path)
+    segments = sorted(int(found[1]) for key in nrrd.fields if (found := re.fullmatch(r"Segment(\d{1,6})_Name", key)))
+    return [_segment(nrrd, number, path) for number in segments] or _numbered(nrrd.values, nrrd.affine, path)
+
+
+def _segment(nrrd: Nrrd, number: int, path: Path) -> Entry:
+    """Segments that overlap lie in different layers. Before Slicer 4.11, each had a layer and no label value."""
+    name, layer, label = (nrrd.fields.get(f"Segment{number}_{key}") for key in ("Name", "Layer", "LabelValue"))
+    try:
+        values = nrrd.values[int(layer or (0 if label else number))]
+        value = int(label) if label else max(int(values.max()), 1)
+    except (ValueError, IndexError):
+        raise InputError(f"{path} gives segment `{name}` a layer or label that it does not have") from None
+    empty = "" if value in values else "is empty"
+    return Entry(str(name).strip(), number, partial(_drawn, values, value, nrrd.affine), empty)
+
+
+def _numbered(values: np.ndarray, affine: np.ndarray, path: Path) -> list[Entry]:
+    if len(values) > 1:
+        raise InputError(f"{path} holds {len(values)} volumes: contours are one mask or one label map")
+    labels, numbers = _labels(values[0], path)
+    stem = SUFFIX.sub("", path.name)
+    return [
+        Entry(stem if len(numbers) == 1 else f"{stem}_{number}", number, partial(_drawn, labels, index, affine))
+        for index, number in enumerate(numbers, 1)
+    ]
+
+
+def _drawn(labels: np.ndarray, label: int, affine: np.ndarray, _name: str) -> Structure:
+    return Structure(labels == label, affine).cropped()
+
+
+def _labels(values: np.ndarray, path: Path | str) -> tuple[np.ndarray, list[int]]:
+    """The structures numbered 1, 2, ... on a background of 0, and the label that each has in the file."""
+    not_contours = InputError(f"{path} looks like an image, not a mask or a label map of at most {MAX_LABELS} labels")
+    if values.dtype.kind == "c":
+        raise not_contours
+    if values.dtype.kind == "f":
+        values = np.nan_to_num(values)
+        if values.min() > -0.5 and values.max() < 1.5:  # probabilities, or a mask that was interpolated
+            values = (values >= 0.5).view(np.uint8)
+        elif np.abs(values - values.round()).max() <= LABEL_TOLERANCE:
+            values = values.round()
+        else:
+            raise not_contours
+    inside = values != 0
+    numbers, indices = np.unique(values[inside], return_inverse=True)
+    if not len(numbers):
+        raise InputError(f"{path} is empty: no voxel of it is marked")
+    if len(numbers) > MAX_LABELS or numbers[0] < 0:
+        raise not_contours
+    labels = np.zeros(values.shape, np.uint8)
+    labels[inside] = indices + 1
+    return labels, [int(number) for number in numbers]
