@@ -121,7 +121,9 @@ class Episode:
         y, x = (centres(count, chance.device) for count in protocol.shape[1:])
         covered = [(chance.uniform(0.75, 1.6) - at.abs()).mul(len(at) / 2).clamp(0, 1) for at in (y, x)]
         coils = torch.complex(*chance.smooth(40, 2, protocol.coils)).movedim(0, 2)
-        coils = coils / torch.linalg.vector_norm(coils, dim=2, keepdim=True) if protocol.coils > 1 else coils.new_ones(())
+        coils = (
+            coils / torch.linalg.vector_norm(coils, dim=2, keepdim=True) if protocol.coils > 1 else coils.new_ones(())
+        )
         phase = torch.exp(1j * chance.uniform(0, 0.8) * chance.smooth(40))
         self._maps = coils * (covered[0].mT * covered[1] * phase)[:, :, None]
         self._noise = chance.log_uniform(0.001, 0.025)
@@ -159,4 +161,4 @@ class Episode:
         level = self._noise.repeat_interleave(protocol.shape[0], 0) * (2 * pixels) ** 0.5
         window = taper(trajectory)
         kspace = kspace + torch.randn_like(kspace) * level * (window[..., 0] * window[..., 1])[:, None]
-        return weigh(trajectory, kspace, density.flatten(0, 1), protocol.batch, pixels)
+        return weigh(trajectory, kspace, density.flatten(0, 1), protocol.batch, protocol.shape[1:])

@@ -33,9 +33,10 @@ def resize(volume: Tensor, shape: Sequence[int]) -> Tensor:
     return along_axes(volume, [None if new == old else _resizing(new, old, volume.device) for new, old in pairs])
 
 
-def blur(volume: Tensor, sigma: float) -> Tensor:
-    """A Gaussian blur within each slice; `sigma` is in voxels."""
-    return along_axes(volume, [None, *(_blurring(count, sigma, volume.device) for count in volume.shape[-2:])])
+def blur(volume: Tensor, sigma: float, z_sigma: float = 0) -> Tensor:
+    """A Gaussian blur, by default within each slice. Widths are in voxels."""
+    widths = zip(volume.shape[-3:], (z_sigma, sigma, sigma), strict=True)
+    return along_axes(volume, [_blurring(count, width, volume.device) if width else None for count, width in widths])
 
 
 def slopes(volume: Tensor) -> tuple[Tensor, Tensor]:

@@ -42,6 +42,7 @@ class SliceMix(Conv):
 
     def __init__(self, channels: int) -> None:
         super().__init__(channels, channels, (3, 1))
+        self.weight.data *= 0.2  # so that a volume starts out as its slices do
 
     def across(self, x: Tensor, slices: int) -> Tensor:
         if slices == 1:

@@ -1,6 +1,5 @@
 """The iterated method for one prior: from a frame's spokes to a deformation."""
 
-import math
 from pathlib import Path
 
 import numpy as np
@@ -86,9 +85,7 @@ class Iterated:
         window = taper(trajectory[..., :2]).prod(-1).unsqueeze(-3)
         kspace = (self._mixing @ kspace.flatten(-2)).unflatten(-1, kspace.shape[-2:])
         kspace = kspace * (window / torch.view_as_real(kspace).abs().max())  # the gain is fitted, so any scale will do
-        step = (trajectory[..., 1, :] - trajectory[..., 0, :]).norm(dim=-1).mean()
-        voxels = math.prod(self._grid.shape[-axes:]) / (step * max(self._grid.shape[-axes:]))
-        measured = weigh(trajectory, kspace, density * float(self._grid.zoom.prod()), 1, voxels)
+        measured = weigh(trajectory, kspace, density * float(self._grid.zoom.prod()), 1, self._grid.shape[-axes:])
         return measured._replace(trajectory=trajectory.clamp(-0.5, 0.5))
 
 

@@ -6,6 +6,7 @@ Coil maps, shading and the smooth part of the phase stay where they are; the res
 leads with a batch axis, which is 1 outside training.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -13,11 +14,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ksregnet_core.encoding.operator import Encoding
+from ksregnet_core.motion.fields import voxel_size
 from ksregnet_core.motion.filters import blur, resize
 
 TINY = 1e-12
 PHASE_SIGMA = 6.0  # working pixels: phase that is smoother than this belongs to the scanner, not the tissue
 DARK = 0.05  # of the brightness: the phase of anything much darker is noise, and is taken as 0
+MOST_OVERSHOOT = 4.0  # with 3D encoding: the few spokes of a koosh ball that run along z would swamp the rest
+MOST_Z_GAIN = 4.0
 KNEE = 0.1  # cycles per working pixel, above which the residual is damped so that streaks stay small
 
 
@@ -35,6 +39,7 @@ class Measurement(NamedTuple):
     kspace: Tensor  # already multiplied by `roots`
     roots: Tensor  # square roots of the sample weights
     streaks: Tensor  # (batch,): how much streaking to expect, from about -1 to 1
+    z_gain: Tensor  # a scalar: how much fainter than in a stack of slices the residual shows motion along z
 
 
 class View(NamedTuple):
@@ -66,18 +71,26 @@ def sharpen(volume: Tensor) -> Tensor:
     return (16 * volume - around) / 12
 
 
-def weigh(trajectory: Tensor, kspace: Tensor, density: Tensor, batch: int, voxels: Tensor | int) -> Measurement:
-    """Weight the samples so that the residual has the same spectrum whatever their number and pattern.
+def weigh(trajectory: Tensor, kspace: Tensor, density: Tensor, batch: int, shape: tuple[int, ...]) -> Measurement:
+    """Weight the samples so that the residual has much the same spectrum whatever their number and pattern.
 
-    `density` is each sample's share of k-space, and `voxels` counts those in one transform, times the readout's
-    oversampling.
+    `density` is each sample's share of k-space, and `shape` is that of one transform.
     """
     radius = trajectory[..., :2].square().sum(-1)
-    weights = density * (1 + radius / KNEE**2).rsqrt() * (radius < 0.25)
-    flat = weights.reshape(batch, -1)
-    overshoot = voxels * flat.square().sum(1) / flat.sum(1) / kspace.shape[-3] ** 0.5
+    weights = wanted = density * (1 + radius / KNEE**2).rsqrt() * (radius < 0.25)
+    # A spoke stands in for its missing neighbours, so an error on the spoke itself comes back too large.
+    step = (trajectory[..., 1:2, :] - trajectory[..., :1, :]).flip(-1)
+    cells = 2 * step / voxel_size((1, *shape)[-3:], kspace.device).flatten()
+    overshoot = math.prod(shape) / cells.norm(dim=-1)  # for a weight of 1
+    z_gain = kspace.real.new_ones(())
+    if len(shape) == 3:
+        weights = wanted.minimum(MOST_OVERSHOOT / overshoot)
+        z_edges = torch.sin(torch.pi * trajectory[..., 2]).square() / (radius + (KNEE / 2) ** 2)
+        z_gain = ((wanted * z_edges).sum() / (weights * z_edges).sum()).nan_to_num(1).clamp(max=MOST_Z_GAIN)
+    mean_overshoot = (weights.square() * overshoot).reshape(batch, -1).sum(1) / weights.reshape(batch, -1).sum(1)
+    streaks = (mean_overshoot / kspace.shape[-3] ** 0.5).log() - 0.7
     roots = weights.sqrt().unsqueeze(-3)
-    return Measurement(trajectory, kspace * roots, roots, (overshoot.log() - 0.7).clamp(-1.5, 1.5))
+    return Measurement(trajectory, kspace * roots, roots, streaks.clamp(-1.5, 1.5), z_gain)
 
 
 def view(anatomy: Anatomy, warped: Tensor) -> View:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from ksregnet_core.methods.iterated.layers import Conv, SliceMix, activate, double
 
-IN_PLANE_FEATURES, THROUGH_PLANE_FEATURES, CONTEXT, MEMORY, OUTPUTS = 8, 4, 8, 16, 12
+IN_PLANE_FEATURES, THROUGH_PLANE_FEATURES, CONTEXT, MEMORY, OUTPUTS = 8, 6, 8, 16, 13
 COARSEST = 16  # working pixels in one pixel of the lowest level
 
 

@@ -20,6 +20,7 @@ from ksregnet_core.motion.warping import integrate, warp
 SQUARINGS = 4
 FARTHEST = 16  # field voxels
 CONTRAST_SIGMA, CONTRAST_FLOOR = 4.0, 0.005  # working pixels; share of the prior's brightness
+Z_WINDOW_SIGMA, Z_WINDOW_SLABS = 9.0, 1.5  # working pixels; slabs
 
 
 class Estimate(NamedTuple):
@@ -62,18 +63,24 @@ def improve(
     with torch.no_grad():
         images = residual(anatomy, estimate.warped, resize(correction, shape), measured, encoding)
         magnitude, missing = (resize(image, correction.shape[1:]) for image in images)
-        features, across, contrast = _features(magnitude, missing, correction)
+        features, contrast = _features(magnitude, missing, correction)
+        across = None
+        if axes == 3:
+            across, z_step = _through_plane(magnitude, correction + missing * measured.z_gain, contrast)
         roughness = velocity - blur(velocity, 2.0)
         context = _context(velocity, roughness, fresh, measured.streaks)
 
     with training_precision(network, velocity.device):
         outputs, memory = network(features, across, context, estimate.memory, slabs)
     outputs = outputs.unflatten(0, (batch, slabs)).transpose(1, 2).contiguous()
-    step, stretch, doubt, detail = outputs[:, 3 - axes : 3], outputs[:, 3:4], outputs[:, 4], outputs[:, 8:]
+    step, stretch, doubt, detail = outputs[:, 3 - axes : 3], outputs[:, 3:4], outputs[:, 4], outputs[:, 8:12]
     gates = (outputs[:, 5:8] - 2).sigmoid()
 
     # Breathing mostly scales the field that is already there, so the network can ask for just that.
     velocity = velocity.addcmul(velocity, stretch, value=0.1).addcmul(gates[:, :1], roughness, value=-1)
+    if axes == 3:
+        taken = 3 * (outputs[:, 12:] - 0.5).sigmoid() * resize(z_step, velocity.shape[2:])[:, None]
+        velocity = velocity + F.pad(taken, (0, 0, 0, 0, 0, 0, 0, 2))
     velocity = velocity.add(step, alpha=0.5).clamp(-FARTHEST, FARTHEST) * voxel
     field = integrate(velocity, SQUARINGS)
 
@@ -83,7 +90,7 @@ def improve(
     return Estimate(velocity, field, warp(anatomy.table, field, shape), correction, memory, doubt)
 
 
-def _features(magnitude: Tensor, missing: Tensor, correction: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
+def _features(magnitude: Tensor, missing: Tensor, correction: Tensor) -> tuple[Tensor, Tensor]:
     """The network's images. Most are relative to the local contrast, so that dim tissue looks like bright tissue."""
     slabs, rows, columns = shape = magnitude.shape[1:]
     difference, (down, right) = missing + correction, slopes(magnitude)
@@ -96,11 +103,24 @@ def _features(magnitude: Tensor, missing: Tensor, correction: Tensor) -> tuple[T
     features = _as_slices(
         *levels, missing * gain, correction * gain, down, right, difference * down, difference * right
     )
-    if slabs == 1:
-        return features, None, contrast
+    return features, contrast
+
+
+def _through_plane(magnitude: Tensor, difference: Tensor, contrast: Tensor) -> tuple[Tensor, Tensor]:
+    """The network's images about z; and the least-squares step along z, in slabs, over a window around each point.
+
+    Thick slices show that motion only faintly at any one point, and the network learns it far sooner from this step.
+    """
+    slabs, rows, columns = shape = magnitude.shape[1:]
     steps = F.pad(magnitude.diff(dim=1), (0, 0, 0, 0, 1, 1))
-    below, above = (side / side.abs().mul_(0.5).add_(contrast, alpha=1.5) for side in (steps[:, :-1], steps[:, 1:]))
-    return features, _as_slices(below, above, difference * below, difference * above), contrast
+    below, above, difference = steps[:, :-1] / contrast, steps[:, 1:] / contrast, difference / contrast
+    slope = (below + above) / 2
+    below, above, bounded = (side / side.abs().mul_(0.5).add_(1.5) for side in (below, above, slope))
+    sums = resize(torch.stack([difference * bounded, slope * bounded]), (slabs, rows // 8, columns // 8))
+    pull, weight = blur(sums, Z_WINDOW_SIGMA / 8, Z_WINDOW_SLABS)
+    z_step = (pull / (weight + 0.03)).clamp(-1, 1)
+    estimates = resize(torch.stack([4 * z_step, weight.sqrt()]), shape)
+    return _as_slices(below, above, difference * below, difference * above, *estimates), z_step
 
 
 def _context(velocity: Tensor, roughness: Tensor, fresh: Tensor, streaks: Tensor) -> Tensor:
