@@ -6,14 +6,19 @@ from importlib.util import find_spec
 
 import typer
 
+from ksregnet.interrupts import insistent_ctrl_c
 from ksregnet_core.errors import InputError
 
-COMMANDS = ("demo", "simulate", "track", "train", "bench")
+COMMANDS = ("demo", "simulate", "track", "prior", "export", "serve", "gadgetron", "train", "bench")
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for name in COMMANDS:
     if find_spec(f"ksregnet.commands.{name}"):
-        app.command(name)(getattr(import_module(f"ksregnet.commands.{name}"), name))
+        command = getattr(import_module(f"ksregnet.commands.{name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
 
 
 @app.callback()
@@ -24,6 +29,7 @@ def about() -> None:
 def main() -> None:
     """Run a command. Bad input ends it with one line and exit status 1; Typer ends Ctrl-C with 130."""
     try:
-        app(prog_name="ksregnet")
+        with insistent_ctrl_c():
+            app(prog_name="ksregnet")
     except (InputError, OSError) as error:
         sys.exit(f"ksregnet: {' '.join(str(error).splitlines())}")
