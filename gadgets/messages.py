@@ -1,7 +1,16 @@
-"""What passes between gadgets, after `Spokes` and beside `Prior`."""
+"""What passes between gadgets, after `Spokes` and beside `Prior`.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+A client may send these as MRD images, after the header and before the first spoke. The gadget that takes one does
+not pass it on, and `ksregnet_core.formats.streamed` makes and reads them.
+
+- Contours: an image with the meta attribute `content` = `contours`, placed by its own position, directions and field
+  of view. Each channel is a mask, and `structures` names the channels. `prior_id`, copied from the prior's image,
+  says that they were drawn on that prior. They go to contour propagation.
+- A saved prior: the bytes of its file, in an image with `content` = `saved_prior`. It goes to the spoke accumulator.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -9,6 +18,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ksregnet_core.formats.messages import Image
+from ksregnet_core.geometry import Geometry
 from ksregnet_core.prior.model import Prior
 from ksregnet_core.stream.spokes import Timing
 
@@ -49,6 +59,15 @@ class Motion:
 
 
 @dataclass(frozen=True, eq=False)
+class Plan:
+    """Where the structures were planned. It comes once, after the `Prior`, and is empty if there are no contours."""
+
+    geometry: Geometry  # the prior's
+    masks: dict[str, np.ndarray]  # boolean (z, y, x) on that grid, in planning coordinates
+    holds: dict[str, str]  # for each, why the beam must hold; "" if it is known to fit the prior
+
+
+@dataclass(frozen=True, eq=False)
 class Tracked:
     """Where the structures are in one frame."""
 
@@ -58,6 +77,12 @@ class Tracked:
     trusted: bool
     reason: str  # why not, if not trusted
     beam: bool = False  # only a gate may turn it on
+    make_masks: Callable[[], Mapping[str, np.ndarray]] = field(default=dict, repr=False)
+
+    @cached_property
+    def masks(self) -> Mapping[str, np.ndarray]:
+        """Each structure now: boolean (z, y, x) on the `Plan`'s grid, made when first read."""
+        return self.make_masks()
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,29 +1,36 @@
 """The settings as a person meets them: command-line flags, and a table for the docs (`python -m ksregnet.flags`)."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 from pydantic.fields import FieldInfo
 
-from ksregnet_core.settings import GROUPS
+from ksregnet_core.settings import GROUPS, Settings
 
-FIELDS = {name: field for group in GROUPS for name, field in group.model_fields.items()}
 BOUNDS = {"ge": "from", "gt": "over", "le": "to"}
+Command = Callable[..., None]
+Groups = Iterable[type[Settings]]
 
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+def with_settings(command: Command, groups: Groups = GROUPS) -> Command:
     """Give a command that takes `**settings` a flag for each setting. A flag that is left out arrives as None."""
     signature = inspect.signature(command)
     own = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
     flags = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_option(field))
-        for name, field in FIELDS.items()
+        for name, field in _fields(groups).items()
     ]
     command.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
     command.__annotations__ |= {flag.name: flag.annotation for flag in flags}
     return command
+
+
+def with_groups(*groups: type[Settings]) -> Callable[[Command], Command]:
+    """`with_settings` for these groups of settings, as a decorator."""
+    return partial(with_settings, groups=groups)
 
 
 def given(settings: dict[str, Any]) -> dict[str, Any]:
@@ -31,10 +38,14 @@ def given(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def table() -> str:
-    """Every setting, in Markdown."""
-    rows = [f"| `{name}` | {_values(field)} | {_meaning(field)} |" for name, field in FIELDS.items()]
+def table(groups: Groups = GROUPS) -> str:
+    """The settings of these groups, in Markdown."""
+    rows = [f"| `{name}` | {_values(field)} | {_meaning(field)} |" for name, field in _fields(groups).items()]
     return "\n".join(["| Setting | Values | Meaning |", "|---|---|---|", *rows])
+
+
+def _fields(groups: Groups) -> dict[str, FieldInfo]:
+    return {name: field for group in groups for name, field in group.model_fields.items()}
 
 
 def _option(field: FieldInfo) -> Any:
