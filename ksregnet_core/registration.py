@@ -29,6 +29,7 @@ class Motion:
     confidence: float  # 0 to 1
     trusted: bool
     reason: str  # why it is not trusted
+    evidence: torch.Tensor | None = None  # (channel, *the field's grid): see `trust.judge_surroundings`
 
 
 class Registration:
@@ -71,7 +72,7 @@ class Registration:
         if reason:
             return self._doubt(fit.deformation, confidence, reason)
         self._last_trusted, self._start, self._untrusted = fit.deformation, fit.state, 0
-        return Motion(fit.deformation, confidence, True, "")
+        return Motion(fit.deformation, confidence, True, "", fit.evidence)
 
     def _doubt(self, deformation: Deformation, confidence: float, reason: str) -> Motion:
         self._untrusted += 1

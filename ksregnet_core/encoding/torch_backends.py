@@ -22,9 +22,12 @@ class TorchFinufft:
 
     def __init__(self, shape: Shape) -> None:
         self._nufft = Finufft(shape, threads=torch.get_num_threads())
+        self._trajectory: Tensor | None = None
 
     def aim(self, trajectory: Tensor) -> Self:
-        self._nufft.aim(trajectory.numpy())
+        if trajectory is not self._trajectory:
+            self._trajectory = trajectory
+            self._nufft.aim(trajectory.numpy())
         return self
 
     def forward(self, images: Tensor) -> Tensor:

@@ -3,14 +3,19 @@
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from torch import Tensor
 
 from ksregnet_core.motion.deformation import Deformation
 
 
 class Fit(NamedTuple):
+    """Misfit and noise are sizes of weighted spokes, relative to the part that the deformed prior explains."""
+
     deformation: Deformation
-    misfit: float  # the weighted spokes that the deformed prior leaves unexplained, relative to those it explains
-    state: Any  # the method's own, to start the next frame from
+    misfit: float  # all that is left unexplained
+    noise: float = 0.0  # how much of that noise alone would leave, if the method can tell
+    evidence: Tensor | None = None  # where it fits badly, as `trust.judge_surroundings` reads it
+    state: Any = None  # the method's own, to start the next frame from
 
 
 class Method(Protocol):

@@ -1,5 +1,6 @@
 """The iterated method for one prior: from a frame's spokes to a deformation."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 from ksregnet_core import weights
 from ksregnet_core.encoding.coils import compression
 from ksregnet_core.encoding.density import radial_weights
+from ksregnet_core.encoding.operator import Encoding
 from ksregnet_core.encoding.torch_backends import fastest
 from ksregnet_core.encoding.trajectories import is_volumetric
 from ksregnet_core.geometry import Vector
@@ -20,8 +22,11 @@ from ksregnet_core.methods.iterated.network import UpdateNetwork
 from ksregnet_core.methods.iterated.passes import SQUARINGS, Estimate, at_rest, improve
 from ksregnet_core.methods.iterated.working_grid import WorkingGrid, taper
 from ksregnet_core.motion.deformation import Deformation
+from ksregnet_core.motion.filters import blur, resize
 
-WARM_PASSES, COLD_PASSES = 2, 8
+WARM_PASSES, COLD_PASSES = (2, 5), (8, 12)  # the fewest and the most
+SETTLED_MM = 2.0  # a pass that moves no patch of tissue further than this is the last
+PATCH = 4  # field voxels
 VIRTUAL_COILS = 4
 
 
@@ -37,59 +42,86 @@ class Iterated:
         prepare(self._network, self._device)
 
         self._grid = grid = WorkingGrid(shape, spacing_mm)
-        peak = float(prior.abs().max())
-        table = grid.table(prior / peak)
-        maps = grid.maps(torch.ones_like(prior)[:, None] if coil_maps is None else coil_maps / coil_maps.abs().max())
+        table = grid.table(prior / prior.abs().max())
+        maps = grid.maps(torch.ones_like(prior)[:, None] if coil_maps is None else coil_maps)
+        maps = maps / maps.abs().max()
         self._mixing = _virtual_coils(maps, table[:, ::2, ::2].abs())
         maps = (self._mixing @ maps.flatten(2)).unflatten(2, grid.shape[1:])
         self._anatomy, _ = split_anatomy(table[None], maps[None])
         self._at_rest = at_rest(self._anatomy, grid.slabs)
-        self._zoom = torch.tensor(grid.zoom[::-1].copy(), dtype=torch.float32, device=self._device)
-        self._flags = torch.tensor([0.0, 1.0], device=self._device)
+
+        new = self._anatomy.shading.new_tensor
+        self._zoom, self._flags = new(grid.zoom[::-1].tolist()), new([0.0, 1.0])
+        self._to_mm = new(grid.box.size_mm[-self._at_rest.field.shape[1] :] / 2)[:, None, None, None]
+        self._patches = (grid.slabs, *(count // 2 // PATCH for count in grid.shape[1:]))
+        brightness = resize(self._at_rest.warped[0].norm(dim=0) * self._anatomy.shading[0], self._patches)
+        self._tissue = (brightness * 10).clamp(max=1)
         self._encodings = {kind: fastest(grid.shape, self._device, kind) for kind in (False, True)}
-        self._warm = Replayed(lambda *frame: self._refine(WARM_PASSES, *frame))
+        stages = self._measure, self._pass, self._assess
+        self._stages = {True: stages, False: tuple(map(Replayed, stages))}  # TorchKbNufft cannot be recorded
 
     def fit(self, kspace: np.ndarray, trajectory: np.ndarray, start: Estimate | None) -> Fit:
+        measure, one_pass, assess = self._stages[is_volumetric(trajectory)]
         kept = self._within_reach(trajectory)
-        arrays = kspace[..., kept], trajectory[..., kept, :], radial_weights(trajectory)[..., kept]
-        frame = [torch.from_numpy(array).to(self._device) for array in arrays]
-        if start is None or is_volumetric(trajectory):
-            estimate, misfit = self._refine(WARM_PASSES if start else COLD_PASSES, *frame, start or self._at_rest)
-        else:
-            estimate, misfit = self._warm(*frame, start)
-        return Fit(Deformation(estimate.velocity, estimate.field, SQUARINGS, self._grid.box), float(misfit), estimate)
+        far_end = kspace[..., -math.ceil(kspace.shape[-1] / 32) :]
+        arrays = kspace[..., kept], trajectory[..., kept, :], radial_weights(trajectory[..., kept, :]), far_end
+        measured, noise = measure(*(torch.from_numpy(array).to(self._device) for array in arrays))
+
+        estimate, (fewest, most) = start or self._at_rest, WARM_PASSES if start else COLD_PASSES
+        for done in range(most):
+            estimate, moved_mm = one_pass(measured, estimate, self._flags[int(done == 0)])
+            if done + 1 >= fewest and not moved_mm > SETTLED_MM:
+                break
+        sizes, evidence = assess(measured, noise, estimate)
+        deformation = Deformation(estimate.velocity, estimate.field, SQUARINGS, self._grid.box)
+        misfit, noise_alone = sizes.tolist()
+        return Fit(deformation, misfit, noise_alone, evidence, estimate)
 
     def _within_reach(self, trajectory: np.ndarray) -> slice:
         """The stretch of the readout that the working grid can hold."""
         spokes = trajectory.reshape(-1, *trajectory.shape[-2:])[:16, :, :2] * self._grid.zoom[:0:-1]
         (inside,) = np.nonzero((np.einsum("...i,...i", spokes, spokes) < 0.25).any(0))
         # In steps, so that the shapes stay the same from frame to frame
-        return slice(inside[0] // 4 * 4, inside[-1] // 4 * 4 + 4) if len(inside) else slice(None)
+        return slice(inside[0] // 4 * 4, inside[-1] // 4 * 4 + 4) if len(inside) > 1 else slice(None)
 
-    def _refine(
-        self, passes: int, kspace: Tensor, trajectory: Tensor, density: Tensor, estimate: Estimate
-    ) -> tuple[Estimate, Tensor]:
-        measured, anatomy = self._onto_grid(kspace, trajectory, density), self._anatomy
-        encoding = self._encodings[trajectory.shape[-1] == 3].aim(measured.trajectory)
-        for done in range(passes):
-            estimate = improve(self._network, anatomy, measured, encoding, estimate, self._flags[int(done == 0)])
-        real, imaginary = (estimate.warped * anatomy.shading).unbind(1)
-        left, explained = (
-            torch.view_as_real(x).norm() for x in unexplained(anatomy, real, imaginary, measured, encoding)
-        )
-        return estimate, left / explained
-
-    def _onto_grid(self, kspace: Tensor, trajectory: Tensor, density: Tensor) -> Measurement:
+    def _measure(
+        self, kspace: Tensor, trajectory: Tensor, density: Tensor, far_end: Tensor
+    ) -> tuple[Measurement, Tensor]:
+        """The spokes on the working grid, and the size of the noise in them: the far end of a spoke holds little else."""
         axes = trajectory.shape[-1]
         trajectory = trajectory * self._zoom[:axes]
+        kspace, far_end = ((self._mixing @ x.flatten(-2)).unflatten(-1, x.shape[-2:]) for x in (kspace, far_end))
+        scale = torch.view_as_real(kspace).abs().max()  # the gain is fitted, so any scale will do
         window = taper(trajectory[..., :2]).prod(-1).unsqueeze(-3)
-        kspace = (self._mixing @ kspace.flatten(-2)).unflatten(-1, kspace.shape[-2:])
-        kspace = kspace * (window / torch.view_as_real(kspace).abs().max())  # the gain is fitted, so any scale will do
-        measured = weigh(trajectory, kspace, density * float(self._grid.zoom.prod()), 1, self._grid.shape[-axes:])
-        return measured._replace(trajectory=trajectory.clamp(-0.5, 0.5))
+        density = density * float(self._grid.zoom.prod())
+        measured = weigh(trajectory, kspace * (window / scale), density, 1, self._grid.shape[-axes:])
+        sigma = torch.view_as_real(far_end).abs().mean() * (math.sqrt(math.pi) / scale)
+        noise = sigma * (measured.roots * window).norm() * math.sqrt(kspace.numel() / window.numel())
+        return measured._replace(trajectory=trajectory.clamp(-0.5, 0.5)), noise
+
+    def _pass(self, measured: Measurement, before: Estimate, fresh: Tensor) -> tuple[Estimate, Tensor]:
+        """Also the furthest that it moved any patch of tissue, in millimetres."""
+        estimate = improve(self._network, self._anatomy, measured, self._aimed(measured), before, fresh)
+        change = resize(estimate.field[0] - before.field[0], self._patches) * self._to_mm
+        return estimate, (change.square().sum(0).sqrt() * self._tissue).max()
+
+    def _assess(self, measured: Measurement, noise: Tensor, estimate: Estimate) -> tuple[Tensor, Tensor]:
+        """The misfit and the noise of a `Fit`, for the deformed prior alone; and its evidence."""
+        real, imaginary = (estimate.warped * self._anatomy.shading).unbind(1)
+        parts = (*unexplained(self._anatomy, real, imaginary, measured, self._aimed(measured)), measured.kspace)
+        left, explained, whole = (torch.view_as_real(part).norm() for part in parts)
+        sizes = torch.stack([left, noise / whole * torch.hypot(left, explained)]) / explained
+
+        coarse = estimate.doubt.shape[1:]
+        images = torch.cat([resize(estimate.correction, coarse), resize(real, coarse)])
+        detail = (images - blur(images, 2.0)).square()  # a smooth change of brightness says nothing about position
+        return sizes, torch.cat([detail, estimate.doubt.exp() * self._grid.pixel_mm])
+
+    def _aimed(self, measured: Measurement) -> Encoding[Tensor]:
+        return self._encodings[measured.trajectory.shape[-1] == 3].aim(measured.trajectory)
 
 
 def _virtual_coils(maps: Tensor, magnitude: Tensor) -> Tensor:
     """The few mixtures of coils that see most of the tissue, dim tissue included, as a (virtual, coil) matrix."""
     signals = (maps * magnitude.sqrt()[:, None])[..., ::2, ::2].transpose(0, 1).flatten(1)
-    return torch.from_numpy(compression(signals.cpu().numpy(), min(VIRTUAL_COILS, len(signals)))).to(maps)
+    return torch.from_numpy(compression(signals.cpu().numpy(), VIRTUAL_COILS)).to(maps)

@@ -61,4 +61,4 @@ class Paper:
         warped = warp(inputs[:, :2], deformation.field, self._padded)[0, :, :slices, :rows, :columns]
         expected = sampled(torch.complex(*warped))
         left, explained = ((x.abs().square() * density).sum() for x in (measured - expected, expected))
-        return Fit(deformation, float((left / explained).sqrt()), None)
+        return Fit(deformation, float((left / explained).sqrt()))
