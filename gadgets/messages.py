@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ksregnet_core.formats.messages import Image
+from ksregnet_core.gating.decision import Decision
 from ksregnet_core.geometry import Geometry
 from ksregnet_core.prior.model import Prior
 from ksregnet_core.stream.spokes import Timing
@@ -76,13 +77,29 @@ class Tracked:
     confidence: float
     trusted: bool
     reason: str  # why not, if not trusted
-    beam: bool = False  # only a gate may turn it on
+    decision: Decision | None = None  # the gate's, with the predicted centres and the share outside
     make_masks: Callable[[], Mapping[str, np.ndarray]] = field(default=dict, repr=False)
 
     @cached_property
     def masks(self) -> Mapping[str, np.ndarray]:
         """Each structure now: boolean (z, y, x) on the `Plan`'s grid, made when first read."""
         return self.make_masks()
+
+    @property
+    def beam(self) -> bool:
+        """Only a gate may turn it on."""
+        return bool(self.decision and self.decision.beam)
+
+
+@dataclass(frozen=True, eq=False)
+class GateBoundary:
+    """The gate, for drawing. It comes once, after the `Plan`, and not at all if there is no target."""
+
+    geometry: Geometry  # the `Plan`'s
+    inside: np.ndarray  # float32 (z, y, x): the share of each voxel within the gate, so its outline is the level 0.5
+    target: str
+    limit: float  # the share of the target that may lie outside, 0 to 1
+    in_plane: bool
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,16 @@ class Watcher:
         """The header has come. `readouts` is the length of the scan, where that is known."""
 
     def saw(self, message: object) -> None:
-        """The chain has put out a message, and the run folder has taken it."""
+        """The chain has put out a message, and the run folder has taken it. Of the gate, there come:
+
+        - a `GateBoundary`, once, if there is a target;
+        - each frame's `Decision`, as `Tracked.decision`: on or held, why, and for how long it is valid;
+        - a bare `Decision` for each hold between frames: an "on" that lapsed, the end of the stream, an error.
+          A lapse may come on another thread, but never during another call of this method.
+
+        Afterwards, `pipelines.sinks.beam_log.read_decisions(folder / "beam.csv")` gives them all, and
+        `ksregnet_core.gating.scoring` turns them into the duty cycle, the holds and the figures against a truth.
+        """
 
 
 def run_scan(

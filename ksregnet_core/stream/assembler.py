@@ -114,7 +114,9 @@ class Assembler:
             buffer = buffer.copy(self._order)
         data, times_s = buffer.data[:, : window.depth, :, self._samples], buffer.times_s[:, : window.depth]
         trajectory = buffer.trajectory[:, : window.depth, self._samples] * self._scale
-        timing = Timing(window.frame, float(times_s.mean()), float(times_s.max()), arrived_s, window.lost)
+        timing = Timing(
+            window.frame, float(times_s.mean()), float(times_s.max()), arrived_s, window.lost, readouts=times_s.size
+        )
         arrays = (
             self._volume(data, trajectory, times_s) if self._layout.volumetric else _slices(data, trajectory, times_s)
         )

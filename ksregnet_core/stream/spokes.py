@@ -17,12 +17,18 @@ class Timing:
     arrived_s: float  # `time.monotonic()` as the last spoke came in
     lost: int = 0  # readouts missing from the window
     transit_s: float = 0.0  # how much longer than usual the last spoke took to get here
+    readouts: int = 0  # in the window
+    offline: bool = False  # read from a file, so that the wall clock says nothing about it
 
     def compute_ms(self, now_s: float) -> float:
         return 1000 * (now_s - self.arrived_s)
 
     def age_ms(self, now_s: float) -> float:
         return self.compute_ms(now_s) + 1000 * (self.end_s - self.time_s + self.transit_s)
+
+    def scan_time_s(self, now_s: float) -> float:
+        """The scan's clock at the moment `now_s`. Offline it stands at the last spoke, however slow the machine."""
+        return self.end_s if self.offline else self.time_s + self.age_ms(now_s) / 1000
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,1 @@
+"""From tracked positions to a beam decision. NumPy and SciPy only."""
