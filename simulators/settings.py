@@ -6,6 +6,8 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from ksregnet_core.settings import MOST_SPOKES, Settings
 
+DAY_S = 86_400
+AFTER = "this many seconds after the lead-in."
 ONLY_WITH = {  # options that mean nothing in other acquisitions
     "partial_fourier": ("stack-of-stars",),
     "slice_oversampling": ("stack-of-stars", "koosh-ball"),
@@ -20,7 +22,7 @@ class ScanSettings(Settings):
         "slices", description="How k-space is sampled. One slice is 2D."
     )
     tr_ms: float = Field(2.8, ge=0.5, le=1000, description="Milliseconds from one readout to the next.")
-    duration: float = Field(20, gt=0, le=86_400, description="Seconds after the lead-in, rounded up to whole frames.")
+    duration: float = Field(20, gt=0, le=DAY_S, description="Seconds after the lead-in, rounded up to whole frames.")
     prior_spokes: int | None = Field(
         None,
         ge=8,
@@ -68,6 +70,11 @@ class PhantomSettings(ScanSettings):
     lead_in: Literal["held", "free"] | None = Field(
         None, description="Phantom: hold the lead-in at end-exhale, or breathe freely. Default: held, and free in 3D."
     )
+    cough_at: float | None = Field(None, ge=0, le=DAY_S, description=f"Phantom: cough for 1.2 s, {AFTER}")
+    shift_at: float | None = Field(None, ge=0, le=DAY_S, description=f"Phantom: shift the whole body for good, {AFTER}")
+    shift_mm: float = Field(10, gt=0, le=20, description="Phantom: how far, in the plane. The seed sets the direction.")
+    no_signal_at: float | None = Field(None, ge=0, le=DAY_S, description=f"Phantom: give only noise, {AFTER}")
+    no_signal_seconds: float = Field(1, gt=0, le=DAY_S, description="Phantom: for how long.")
 
 
 class CineSettings(ScanSettings):
@@ -76,4 +83,34 @@ class CineSettings(ScanSettings):
     slice: int | None = Field(None, ge=0, description="Cine: play this slice alone, counted from 0. Default: all.")
     phase_ms: float | None = Field(
         None, ge=1, le=60_000, description="Cine: milliseconds from one phase to the next. Default: the file's."
+    )
+
+
+class FaultSettings(Settings):
+    """What goes wrong on the way, from any source to any output. A replayed MRD file counts as having no lead-in."""
+
+    drop: float = Field(0, ge=0, le=1, description="Fault: the share of spokes that never arrive.")
+    repeat: float = Field(0, ge=0, le=1, description="Fault: the share of spokes that arrive twice.")
+    late: float = Field(0, ge=0, le=1, description="Fault: the share of spokes that later ones overtake.")
+    late_ms: float = Field(10, gt=0, le=10_000, description="Fault: how late those are.")
+    spike: float = Field(0, ge=0, le=1, description="Fault: the share of spokes with a spike in one sample.")
+    faults_from: float = Field(
+        0, ge=-DAY_S, le=DAY_S, description=f"Fault: those four begin {AFTER} Below 0 is within it."
+    )
+    fault_seed: int = Field(0, ge=0, description="Fault: seeds which spokes they hit.")
+    pause_at: float | None = Field(None, ge=0, le=DAY_S, description=f"Fault: hold every message back, {AFTER}")
+    pause_seconds: float = Field(1, gt=0, le=DAY_S, description="Fault: for how long. They then come in a burst.")
+    cut_at: float | None = Field(None, ge=-DAY_S, le=DAY_S, description=f"Fault: cut the connection, {AFTER}")
+
+
+class LimitSettings(Settings):
+    """What an MRD server's answer must meet."""
+
+    max_error_mm: float | None = Field(None, gt=0, description="mrd://, phantom: the limit on the mean position error.")
+    max_latency_ms: float | None = Field(
+        None, gt=0, description="mrd://: the limit on the 99th percentile of the round trip."
+    )
+    max_missing: int = Field(0, ge=0, description="mrd://: how many frames may be missing.")
+    max_startup_seconds: float = Field(
+        10, gt=0, description="mrd://, paced: the limit on the wait for the first result, while frames may be skipped."
     )

@@ -44,11 +44,20 @@ class Subject:
     layers: Sequence[Layer]
     coils: Coils | None
     noise_covariance: np.ndarray  # (coil, coil), at any scale
+    shift_px: Course | None = None  # (..., [y, x]) of all the layers together
+    gain: Course | None = None  # of the signal that reaches the coils
 
     def image(self, time_s: float) -> np.ndarray:
         """The true (z, y, x) image: the tissue under `coils`, or the root sum of squares of coil images."""
         total = np.sum([layer.image(time_s) for layer in self.layers], axis=0)
-        return total[0] if self.coils else np.linalg.norm(total, axis=0)
+        return self.shifted(total[0], time_s) if self.coils else np.linalg.norm(total, axis=0)
+
+    def shifted(self, image: np.ndarray, time_s: float) -> np.ndarray:
+        """A real (z, y, x) image, moved as the whole subject has."""
+        if self.shift_px is None:
+            return image
+        down, across = self.shift_px(np.array([time_s], float))[0].tolist()
+        return slid(slid(image, down).swapaxes(1, 2), across).swapaxes(1, 2) if down or across else image
 
 
 class Signal:
@@ -74,6 +83,11 @@ class Signal:
             if slide.any():
                 values *= np.exp(-1j * slide * spokes[:, None, :, -2, None]) * np.exp(1j * slide * waves[:, -2])
             total = total + values
+        if self._subject.shift_px:
+            shift = self._subject.shift_px(readouts.times_s).astype(np.float32)
+            total = total * np.exp(-1j * np.einsum("ra,arsw->rsw", shift, points[-2:]))[:, None]
+        if self._subject.gain:
+            total = total * self._subject.gain(readouts.times_s)[:, None, None, None]
         return self._received(np.asarray(total), planes)
 
     def _received(self, values: np.ndarray, planes: np.ndarray) -> np.ndarray:

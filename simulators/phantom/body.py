@@ -9,6 +9,7 @@ from scipy import ndimage
 from ksregnet_core.geometry import Geometry
 from simulators.phantom import anatomy
 from simulators.phantom.canvas import Canvas
+from simulators.phantom.events import Events
 from simulators.phantom.motion import BEAT_S, BREATH_MM, BREATH_S, Rhythm, deformation
 from simulators.subject import Layer, slid
 
@@ -25,10 +26,12 @@ class Body:
     `profile` (z,) is how strongly each slice is excited. In a single slice, nothing moves through the plane.
     """
 
-    def __init__(self, geometry: Geometry, thickness_mm: float, profile: np.ndarray, start_s: float, seed: int) -> None:
+    def __init__(
+        self, geometry: Geometry, thickness_mm: float, profile: np.ndarray, start_s: float, seed: int, events: Events
+    ) -> None:
         wall_rng, organ_rng, breath_rng, beat_rng = np.random.default_rng(seed).spawn(4)
         self.geometry, self._voxel_mm = geometry, (thickness_mm, *geometry.spacing_mm[1:])
-        self.breath_mm = Rhythm(breath_rng, BREATH_S, BREATH_MM, start_s)
+        self._quiet_mm, self._events = Rhythm(breath_rng, BREATH_S, BREATH_MM, start_s), events
         beat = Rhythm(beat_rng, BEAT_S, (0.9, 1.0), start_s)
         self._grid = wall = Canvas(geometry, self._voxel_mm)
         cavity = anatomy.paint_wall(wall, wall_rng)
@@ -48,8 +51,12 @@ class Body:
             ),
         ]
 
+    def breath_mm(self, times_s: np.ndarray) -> np.ndarray:
+        """How far the organs have slid towards the feet."""
+        return self._events.breath_mm(times_s, self._quiet_mm(times_s))
+
     def tumour(self, time_s: float) -> np.ndarray:
-        """The share of each (z, y, x) voxel that the tumour fills."""
+        """The share of each (z, y, x) voxel that the tumour fills, before any shift of the whole body."""
         return self._tumour.image(time_s)[0]
 
     def centre(self, voxels: np.ndarray, times_s: ArrayLike) -> np.ndarray:
@@ -61,8 +68,9 @@ class Body:
             for _ in range(INVERSION_STEPS):
                 points = rest + self.geometry.axes @ (depth * self._deformation_mm(list(points)))
             centres.append(points.mean(1) + depth * np.array(self.geometry.phase_dir))
-        breath = self.breath_mm(np.asarray(times_s, float))
-        return np.stack([np.interp(breath, DEPTHS_MM, along) for along in np.transpose(centres)], -1)
+        times_s = np.asarray(times_s, float)
+        breath, shift = self.breath_mm(times_s), self._events.shift_mm(times_s) @ self.geometry.axes.T[1:]
+        return np.stack([np.interp(breath, DEPTHS_MM, along) for along in np.transpose(centres)], -1) + shift
 
     def _level(self, times_s: np.ndarray) -> np.ndarray:
         return self.breath_mm(times_s) / DEPTHS_MM[1]

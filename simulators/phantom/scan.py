@@ -1,5 +1,6 @@
 """A scan of the phantom, with its truth."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ from ksregnet_core.geometry import Geometry, central
 from simulators.coils import noise_covariance, surface_coils
 from simulators.phantom.anatomy import TUMOUR_CENTRE
 from simulators.phantom.body import Body
+from simulators.phantom.events import Events
 from simulators.sampler import Sampler
 from simulators.scan import Scan
 from simulators.settings import PhantomSettings
@@ -24,7 +26,10 @@ PLANES = {  # position, read_dir, phase_dir and slice_dir: the middle slice cuts
 
 
 class PhantomScan(Scan):
-    """Takes the fields of `PhantomSettings` as keywords. At time 0 the body is at end-exhale."""
+    """Takes the fields of `PhantomSettings` as keywords. At time 0 the body is at end-exhale.
+
+    `truth`, `mask` and `image` follow a cough and a shift; `events.spells` and `events.under_way` say when they are.
+    """
 
     def __init__(self, **options: Any) -> None:
         settings = PhantomSettings.parse(options)
@@ -33,9 +38,13 @@ class PhantomScan(Scan):
         excited = geometry.resized((sampler.partitions, *geometry.shape[1:]))
         held = settings.lead_in == "held" if settings.lead_in else geometry.shape[0] == 1
         profile = _slab_profile(geometry.shape[0], sampler.partitions)
-        self.body = Body(excited, settings.slice_mm, profile, sampler.lead_in_s if held else 0, settings.seed)
+        self.events = events = Events(settings, sampler.lead_in_s)
+        self.body = Body(excited, settings.slice_mm, profile, sampler.lead_in_s if held else 0, settings.seed, events)
         self._coils = surface_coils(settings.coils, excited.shape)
         subject = Subject(excited, settings.slice_mm, self.body.layers, self._coils, noise_covariance(settings.coils))
+        if events.spells:
+            pixel_mm = geometry.spacing_mm[1:]
+            subject = replace(subject, shift_px=lambda times: events.shift_mm(times) / pixel_mm, gain=events.gain)
         super().__init__(subject, sampler, geometry)
 
     @cached_property
@@ -46,7 +55,7 @@ class PhantomScan(Scan):
 
     def mask(self, time_s: float = 0) -> np.ndarray:
         """The tumour on `geometry`, boolean (z, y, x). By default at end-exhale: the contour to track."""
-        return self.shown(self.body.tumour(time_s)) > 0.5
+        return self.shown(self.subject.shifted(self.body.tumour(time_s), time_s)) > 0.5
 
     def truth(self, times_s: ArrayLike) -> np.ndarray:
         """(..., LPS): the centre of the tissue in `mask()`, any part that has left the volume included."""
