@@ -1,12 +1,13 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!-- A volume: a stack of slices, a stack-of-stars or a koosh ball in, deformed volumes and contours out.
-     docs/tracking.md lists the properties. -->
+     The whole chain runs in one node. docs/tracking.md lists the properties, and docs/gadgetron.md says how to run it. -->
 <configuration>
   <version>2</version>
 
   <readers>
     <reader><dll>gadgetron_core_readers</dll><classname>AcquisitionReader</classname></reader>
     <reader><dll>gadgetron_core_readers</dll><classname>WaveformReader</classname></reader>
+    <reader><dll>gadgetron_core_readers</dll><classname>ImageReader</classname></reader>
   </readers>
   <writers>
     <writer><dll>gadgetron_core_writers</dll><classname>ImageWriter</classname></writer>
@@ -14,7 +15,7 @@
 
   <stream>
     <external>
-      <connect address="127.0.0.1" port="18000"/>
+      <execute name="ksregnet_node" target="run" type="python"/>
       <configuration>
 
         <gadget name="spoke_accumulator">

@@ -1,6 +1,6 @@
 """Read a pipeline: the gadgets that a Gadgetron configuration names, in order, with their settings."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,11 +9,13 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from gadgets.gadget import Gadget
-from gadgets.registry import GADGETS
+from gadgets.registry import GADGETS, find_gadget, gadget_names
 from ksregnet_core.errors import InputError
 from ksregnet_core.settings import ChainSettings, SettingError, Settings, nearest
 
 SHIPPED = Path(__file__).parent
+LAUNCHER = "ksregnet_node"  # the module that Gadgetron is told to execute
+WHOLE, FIRST, MIDDLE, LAST = PARTS = ("whole", "first", "middle", "last")  # of the chain, that one node runs
 LINE = " line"  # the attribute in which an element keeps its line number; no XML name can clash with it
 S = TypeVar("S", bound=Settings)
 
@@ -48,16 +50,59 @@ def load_pipeline(name: str | Path) -> Pipeline:
     return parse_pipeline(path.read_bytes(), path.name, path.parent)
 
 
-def parse_pipeline(xml: bytes, name: str, folder: Path) -> Pipeline:
-    """From a whole configuration, or the inner one that Gadgetron hands to a node. Paths are relative to `folder`."""
+def parse_pipeline(xml: bytes, name: str, folder: Path, ours_only: bool = False) -> Pipeline:
+    """From a whole configuration, whose nodes become one chain, or from an inner one. Paths are relative to `folder`.
+
+    Other people's nodes, which only Gadgetron can run, are refused, or with `ours_only` passed over.
+    """
+    with _within(name):
+        nodes = _nodes(_tree(xml), ours_only)
+        pipeline = _pipeline(nodes, name, folder)
+        _check_order([element for node in nodes for element in node.findall("gadget")])
+        _check_parts(nodes)
+        return pipeline
+
+
+def parse_node(xml: bytes, name: str, folder: Path) -> tuple[Pipeline, str]:
+    """From the inner configuration that Gadgetron hands to a node: its gadgets, and which of `PARTS` they are."""
+    with _within(name):
+        node = _tree(xml)
+        pipeline, part = _pipeline([node], name, folder), _part(node)
+        if part in (WHOLE, FIRST):  # a later node learns from its input what came before it
+            _check_order(node.findall("gadget"))
+        return pipeline, part
+
+
+def misplaced(gadgets: Sequence[type[Gadget]], earlier: Sequence[str] = ()) -> Iterator[tuple[int, str]]:
+    """The index of each gadget that cannot stand where it does, after those named `earlier`, and the reason."""
+    names = list(earlier)
+    for index, gadget in enumerate(gadgets):
+        if gadget.name in names:
+            yield index, f"{gadget.name} is named twice"
+        if gadget.follows and gadget.follows not in names:
+            yield index, f"{gadget.name} needs {gadget.follows} before it"
+        names.append(gadget.name)
+
+
+@contextmanager
+def _within(name: str) -> Iterator[None]:
     try:
-        node = _node(_tree(xml))
-        _expect(node, "gadget", "property")
-        stages = tuple(_stage(element, folder) for element in node.findall("gadget"))
-        _check_order(node, [gadget for gadget, _ in stages])
-        return Pipeline(name, _settings(ChainSettings, node, folder), stages)
+        yield
     except InputError as error:
         raise InputError(f"{name}, {error}") from None
+
+
+def _pipeline(nodes: list[Element], name: str, folder: Path) -> Pipeline:
+    """Where nodes differ on a setting of the whole chain, the first that sets it holds."""
+    for node in nodes:
+        _expect(node, "gadget", "property")
+        if node.find("gadget") is None:
+            raise _fault(node, "no <gadget> is named")
+    stages = tuple(_stage(element, folder) for node in nodes for element in node.findall("gadget"))
+    settings = ChainSettings()
+    for node in reversed(nodes):
+        settings = _overridden(settings, _settings(ChainSettings, node, folder).model_dump(exclude_unset=True))
+    return Pipeline(name, settings, stages)
 
 
 def _overridden(settings: S, values: Mapping[str, Any]) -> S:
@@ -85,24 +130,55 @@ def _tree(xml: bytes) -> Element:
     return builder.close()
 
 
-def _node(root: Element) -> Element:
-    """The element whose children are our gadgets."""
+def _nodes(root: Element, ours_only: bool) -> list[Element]:
+    """The elements whose children are our gadgets."""
     stream = root.find("stream")
     if stream is None:
-        return root
-    nodes = stream.findall("external/configuration")
-    if len(stream) != 1 or len(nodes) != 1:
-        raise _fault(stream, "the stream must be one <external> node, with the gadgets in its <configuration>")
-    _expect(stream[0], "execute", "connect", "configuration", "readers", "writers")
-    return nodes[0]
+        return [root]
+    nodes = []
+    for element in stream:
+        if _is_ours(element):
+            _expect(element, "execute", "connect", "configuration", "readers", "writers")
+            nodes += element.findall("configuration")
+        elif not ours_only:
+            raise _fault(element, f"only Gadgetron can run this <{element.tag}>: it is no node of {LAUNCHER}")
+    if not nodes:
+        raise _fault(stream, "the stream has no <external> node with gadgets in its <configuration>")
+    return nodes
+
+
+def _is_ours(element: Element) -> bool:
+    execute = element.find("execute")
+    if execute is not None:
+        return execute.get("name", "").strip() == LAUNCHER
+    return element.tag == "external" and element.find("configuration/gadget") is not None
+
+
+def _part(node: Element) -> str:
+    part = node.get("part", WHOLE).strip()
+    if part not in PARTS:
+        raise _fault(node, f"part cannot be {part!r}{nearest(part, PARTS)}")
+    return part
+
+
+def _check_parts(nodes: list[Element]) -> None:
+    due = [WHOLE] if len(nodes) == 1 else [FIRST, *[MIDDLE] * (len(nodes) - 2), LAST]
+    for number, (node, part) in enumerate(zip(nodes, due, strict=True), 1):
+        if _part(node) != part:
+            raise _fault(node, f'node {number} of {len(nodes)} must have part="{part}"')
+
+
+def _gadget(element: Element) -> type[Gadget]:
+    name = _text(element, "name")
+    if not (gadget := find_gadget(name)):
+        raise _fault(element, f"unknown gadget {name!r}{nearest(name, gadget_names())}")
+    return gadget
 
 
 def _stage(element: Element, folder: Path) -> tuple[type[Gadget], Settings]:
-    name = _text(element, "name")
-    if name not in GADGETS:
-        raise _fault(element, f"unknown gadget {name!r}{nearest(name, GADGETS)}")
+    gadget = _gadget(element)
     _expect(element, "name", "property")
-    return GADGETS[name], _settings(GADGETS[name].settings_type, element, folder)
+    return gadget, _settings(gadget.settings_type, element, folder)
 
 
 def _settings(group: type[S], parent: Element, folder: Path) -> S:
@@ -123,20 +199,13 @@ def _located(elements: dict[str, Element]) -> Iterator[None]:
         yield
     except SettingError as error:
         homes = [name for name, gadget in GADGETS.items() if error.name in gadget.settings_type.model_fields]
-        misplaced = homes and str(error).startswith("unknown")
-        raise _fault(elements[error.name], f"{error.name} belongs to {homes[0]}" if misplaced else str(error)) from None
+        astray = homes and str(error).startswith("unknown")
+        raise _fault(elements[error.name], f"{error.name} belongs to {homes[0]}" if astray else str(error)) from None
 
 
-def _check_order(node: Element, gadgets: list[type[Gadget]]) -> None:
-    if not gadgets:
-        raise _fault(node, "no <gadget> is named")
-    earlier: list[str] = []
-    for element, gadget in zip(node.findall("gadget"), gadgets, strict=True):
-        if gadget.name in earlier:
-            raise _fault(element, f"{gadget.name} is named twice")
-        if gadget.follows and gadget.follows not in earlier:
-            raise _fault(element, f"{gadget.name} needs {gadget.follows} before it")
-        earlier.append(gadget.name)
+def _check_order(elements: list[Element]) -> None:
+    for index, cause in misplaced([_gadget(element) for element in elements]):
+        raise _fault(elements[index], cause)
 
 
 def _expect(parent: Element, *tags: str) -> None:
