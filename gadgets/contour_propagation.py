@@ -4,10 +4,17 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from gadgets.gadget import Gadget
 from gadgets.messages import Motion, Pictures, Plan, Tracked
-from gadgets.pictures import frame_images, prior_images
-from ksregnet_core.formats.contours import place_contours, read_contours
+from gadgets.pictures import Painter
+from ksregnet_core.formats import streamed
+from ksregnet_core.formats.contours.sources import Contours
+from ksregnet_core.formats.header import parse_header
+from ksregnet_core.formats.messages import Header, Image
+from ksregnet_core.formats.prior_file import prior_series
+from ksregnet_core.geometry import Geometry
 from ksregnet_core.metrics import centre_mm
 from ksregnet_core.prior.model import Prior
 from ksregnet_core.settings import PropagationSettings
@@ -25,32 +32,53 @@ class ContourPropagation(Gadget):
 
         super().__init__(settings)
         self._make = Propagation
-        self._structures = read_contours(settings.contours) if settings.contours else {}
-        self._planned: dict[str, list[float]] = {}
+        self._contours = Contours(settings)
+        self._frame_of_reference: str | None = None
+        self._facts: dict[str, Any] = {"prior_centres_mm": {}}
 
     def process(self, message: object) -> Iterator[object]:
-        if isinstance(message, Prior):
-            yield self._place(message)
-            yield Pictures(partial(prior_images, message, self.settings.extra_images))
-        elif isinstance(message, Motion):
-            frame, gridded = self._propagation.step(message.estimate), message.gridded
-            centres = {name: gridded.prior.geometry.to_lps(centre) for name, centre in frame.centres_mm.items()}
-            tracked = Tracked(
-                gridded.timing, centres, frame.confidence, frame.trusted, frame.reason, make_masks=lambda: frame.masks
-            )
-            yield tracked
-            yield Pictures(partial(frame_images, frame, tracked, gridded, self.settings.extra_images))
+        if isinstance(message, Motion):
+            yield from self._track(message)
+        elif isinstance(message, Prior):
+            yield self._plan(message)
+            yield Pictures(self._painter.prior_images)
+        elif isinstance(message, Image) and streamed.content(message) == streamed.CONTOURS:
+            self._contours.receive(message)
         else:
+            if isinstance(message, Header):
+                self._frame_of_reference = parse_header(message.xml).frame_of_reference
             yield message
 
     def facts(self) -> dict[str, Any]:
-        return {"prior_centres_mm": self._planned}
+        return self._facts
 
-    def _place(self, prior: Prior) -> Plan:
-        grid = prior.geometry
-        masks = place_contours(self._structures, grid)
+    def _plan(self, prior: Prior) -> Plan:
+        grid, series = prior.geometry, prior_series(prior, self._frame_of_reference)
+        placed = self._contours.place(prior, series)
+        masks = {name: each.mask for name, each in placed.items()}
+        planned = {name: each.planned_mask for name, each in placed.items()}
+        holds = {name: each.hold for name, each in placed.items()}
         self._propagation = self._make(prior.image, grid.spacing_mm, masks)
-        self._planned = {
-            name: grid.to_lps(centre_mm(mask, grid.spacing_mm)).round(3).tolist() for name, mask in masks.items()
+        self._painter = Painter(prior, series, self.settings.extra_images)
+        self._facts = {
+            "prior_id": series.id,
+            "prior_centres_mm": _centres(masks, grid),
+            "planned_centres_mm": _centres(planned, grid),
+            "contour_holds": {name: hold for name, hold in holds.items() if hold},
         }
-        return Plan(grid, masks, dict.fromkeys(masks, ""))
+        return Plan(grid, planned, holds)
+
+    def _track(self, motion: Motion) -> Iterator[object]:
+        frame, gridded = self._propagation.step(motion.estimate), motion.gridded
+        centres = {name: gridded.prior.geometry.to_lps(centre) for name, centre in frame.centres_mm.items()}
+        tracked = Tracked(
+            gridded.timing, centres, frame.confidence, frame.trusted, frame.reason, make_masks=lambda: frame.masks
+        )
+        yield tracked
+        yield Pictures(
+            partial(self._painter.frame_images, frame, tracked, gridded), partial(self._painter.coarse_field, motion)
+        )
+
+
+def _centres(masks: dict[str, np.ndarray], grid: Geometry) -> dict[str, list[float]]:
+    return {name: grid.to_lps(centre_mm(mask, grid.spacing_mm)).round(3).tolist() for name, mask in masks.items()}

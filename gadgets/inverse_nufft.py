@@ -18,12 +18,12 @@ class InverseNufft(Gadget):
     _prior: Prior | None = None
 
     def process(self, message: object) -> Iterator[object]:
+        if isinstance(message, Prior):  # a saved one
+            self._prior = message
         if not isinstance(message, Spokes):
             yield message
         elif message.is_lead_in:
-            self._prior = reconstruct_prior(
-                message.kspace, message.trajectory, message.times_s, message.geometry, message.encoded_shape
-            )
+            self._prior = prior_of(message)
             yield self._prior
         elif prior := self._prior:
             yield Gridded(prior.compress(message.kspace), prior.correct(message.trajectory), message.timing, prior)
@@ -39,3 +39,9 @@ class InverseNufft(Gadget):
             "virtual_coils": virtual,
             "prior_gated": bool(self._prior.gated),
         }
+
+
+def prior_of(lead_in: Spokes) -> Prior:
+    return reconstruct_prior(
+        lead_in.kspace, lead_in.trajectory, lead_in.times_s, lead_in.geometry, lead_in.encoded_shape
+    )

@@ -6,17 +6,19 @@ not pass it on, and `ksregnet_core.formats.streamed` makes and reads them.
 - Contours: an image with the meta attribute `content` = `contours`, placed by its own position, directions and field
   of view. Each channel is a mask, and `structures` names the channels. `prior_id`, copied from the prior's image,
   says that they were drawn on that prior. They go to contour propagation.
-- A saved prior: the bytes of its file, in an image with `content` = `saved_prior`. It goes to the spoke accumulator.
+- A saved prior: one complex image with `content` = `saved_prior`. It goes to the spoke accumulator, which gives it
+  on as the `Prior`, just ahead of the first frame's `Spokes`.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ksregnet_core.formats.images import with_meta
 from ksregnet_core.formats.messages import Image
 from ksregnet_core.gating.decision import Decision
 from ksregnet_core.geometry import Geometry
@@ -34,6 +36,7 @@ class Series(IntEnum):
     UNDERSAMPLED = 3
     FIELD = 4
     COIL_MAPS = 5
+    COARSE_FIELD = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,3 +110,15 @@ class Pictures:
     """MRD images that are not made yet, so that a sink can make them after the positions have left, or never."""
 
     render: Callable[[], list[Image]]
+    for_record: Callable[[], list[Image]] = list  # what only a run folder keeps
+
+    def with_beam(self, tracked: Tracked) -> "Pictures":
+        """For the gate: the same frame's pictures, saying what it decided."""
+        if not tracked.beam:  # they say so already
+            return self
+        return replace(self, render=lambda: [with_meta(image, beam_meta(tracked)) for image in self.render()])
+
+
+def beam_meta(tracked: Tracked) -> dict[str, object]:
+    """The beam's state as an image says it: to a program, and on a console."""
+    return {"beam": int(tracked.beam), "ImageComments": "BEAM ON" if tracked.beam else "BEAM HOLD"}

@@ -62,7 +62,7 @@ def _meaning(field: FieldInfo) -> str:
 
 def _values(field: FieldInfo) -> str:
     if get_origin(field.annotation) is tuple:
-        return "names"
+        return field.title or "names"
     kind: Any = next(iter(get_args(field.annotation)), field.annotation)
     if get_origin(kind) is Literal:
         return ", ".join(get_args(kind))

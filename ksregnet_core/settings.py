@@ -1,5 +1,6 @@
 """Every setting, declared once. XML properties, command-line flags and the table in the docs all come from here."""
 
+import csv
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from ksregnet_core.errors import InputError
 
 MOST_SPOKES = 200_000
+LARGEST_RADIUS_MM = 200
 ExtraImage = Literal["undersampled", "field", "coil_maps"]
 
 
@@ -54,19 +56,9 @@ class ChainSettings(Settings):
     )
 
 
-class AccumulatorSettings(Settings):
-    spokes: int | None = Field(
-        None,
-        ge=1,
-        le=MOST_SPOKES,
-        description="Spokes in a frame, per slice or partition; for a koosh ball, per volume. Default: 13 a slice.",
-    )
-    stride: int | None = Field(
-        None,
-        ge=1,
-        le=MOST_SPOKES,
-        description="Spokes from one frame to the next; fewer than spokes gives a sliding window. Default: spokes.",
-    )
+class LeadInSettings(Settings):
+    """What it takes to read a scan's spokes and make its prior."""
+
     prior_spokes: int | None = Field(
         None,
         ge=8,
@@ -98,6 +90,24 @@ class AccumulatorSettings(Settings):
     )
 
 
+class AccumulatorSettings(LeadInSettings):
+    spokes: int | None = Field(
+        None,
+        ge=1,
+        le=MOST_SPOKES,
+        description="Spokes in a frame, per slice or partition; for a koosh ball, per volume. Default: 13 a slice.",
+    )
+    stride: int | None = Field(
+        None,
+        ge=1,
+        le=MOST_SPOKES,
+        description="Spokes from one frame to the next; fewer than spokes gives a sliding window. Default: spokes.",
+    )
+    prior: Path | None = Field(
+        None, description="A prior that `ksregnet prior` saved. There is then no lead-in, and frames start at once."
+    )
+
+
 class RegistrationSettings(Settings):
     method: str = Field("iterated", description="The registration method.")
     weights: Path | None = Field(None, description="A weights file (safetensors). Default: the method's own.")
@@ -117,7 +127,19 @@ class RegistrationSettings(Settings):
 
 class PropagationSettings(Settings):
     contours: Path | None = Field(
-        None, description="A NIfTI mask or label map, placed by its affine. Without it, only images are deformed."
+        None, description="RTSTRUCT, SEG, NIfTI or NRRD. Without contours or a sphere, only images are deformed."
+    )
+    structures: tuple[str, ...] = Field(
+        (), description="The structures to track, with commas between. Default: all, if there are at most 8."
+    )
+    sphere: tuple[float, ...] = Field(
+        (), title="x,y,z,radius", description="Track a sphere, named sphere: its centre (LPS) and radius in mm."
+    )
+    planning_image: Path | None = Field(
+        None, description="The image that the contours were drawn on, from which they are carried to the prior."
+    )
+    contours_fit: bool = Field(
+        False, description="State that the contours fit the prior, or the planning image if there is one."
     )
     extra_images: tuple[ExtraImage, ...] = Field(
         (), description=f"More image series to write, with commas between: {', '.join(get_args(ExtraImage))}."
@@ -127,6 +149,27 @@ class PropagationSettings(Settings):
     @classmethod
     def _split(cls, names: Any) -> Any:
         return names.replace(",", " ").split() if isinstance(names, str) else names
+
+    @field_validator("structures", mode="before")
+    @classmethod
+    def _names(cls, names: Any) -> Any:
+        """A name may hold spaces, and in double quotes it may hold commas."""
+        if not isinstance(names, str):
+            return names
+        rows = csv.reader(names.splitlines(), skipinitialspace=True)
+        return [name.strip() for row in rows for name in row if name.strip()]
+
+    @field_validator("sphere", mode="before")
+    @classmethod
+    def _numbers(cls, numbers: Any) -> Any:
+        return numbers.split("," if "," in numbers else None) if isinstance(numbers, str) else numbers
+
+    @field_validator("sphere")
+    @classmethod
+    def _centre_and_radius(cls, numbers: tuple[float, ...]) -> tuple[float, ...]:
+        if numbers and (len(numbers) != 4 or not 0 < numbers[3] <= LARGEST_RADIUS_MM):
+            raise ValueError(f"it takes x, y, z and a radius over 0 and up to {LARGEST_RADIUS_MM}, all in millimetres")
+        return numbers
 
 
 GROUPS = (AccumulatorSettings, RegistrationSettings, PropagationSettings, ChainSettings)

@@ -65,7 +65,8 @@ def read_dicom_volume(path: Path | str) -> Volume:
     if len(slices[0]) > 1:
         raise InputError(f"{path} holds {len(slices[0])} images of each slice: give the one phase that was contoured")
     frames = [frame for (frame,) in slices]
-    return Volume(np.stack([frame.pixels for frame in frames]), _affine(frames, path), frames[0].frame_of_reference)
+    values = np.stack([frame.pixels for frame in frames])
+    return Volume(values, _affine(frames, path), frames[0].frame_of_reference, frames[0].series[1])
 
 
 @contextmanager

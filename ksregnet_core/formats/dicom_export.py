@@ -16,7 +16,7 @@ from pydicom import Dataset, FileMetaDataset
 from pydicom.uid import ImplicitVRLittleEndian, MRImageStorage
 
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.grids import check_on_grid
+from ksregnet_core.formats.grids import check_empty, check_on_grid
 from ksregnet_core.geometry import Geometry
 from ksregnet_core.planning.structures import Structure, Volume
 
@@ -45,6 +45,8 @@ class Series:
     id: str
     geometry: Geometry
     scan_frame_of_reference: str | None = None
+    shared_frame_of_reference: str | None = None  # for a frame of a run: its prior's `frame_of_reference`
+    description: str = "KS-RegNet prior"
 
     @classmethod
     def of(cls, image: np.ndarray, geometry: Geometry, scan_frame_of_reference: str | None = None) -> Self:
@@ -61,7 +63,7 @@ class Series:
     @property
     def frame_of_reference(self) -> str:
         """Shared by the priors of scans that share theirs."""
-        return _uid(self.scan_frame_of_reference or self.id, "frame of reference")
+        return self.shared_frame_of_reference or _uid(self.scan_frame_of_reference or self.id, "frame of reference")
 
     def slice_uid(self, index: int) -> str:
         return _uid(self.id, f"slice {index}")
@@ -101,8 +103,7 @@ def write_dicom_series(folder: Path | str, image: np.ndarray, series: Series, pa
     """Write the magnitude of a (z, y, x) image, one file a slice, into a folder that is new or empty."""
     folder = Path(folder)
     check_on_grid(image.shape, series.geometry)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} already exists, and is left as it is")
+    check_empty(folder)
     magnitude = np.nan_to_num(np.abs(image), posinf=0).astype(float)
     stored = np.round(magnitude * BRIGHTEST / (magnitude.max() or 1)).astype(np.uint16)
     window = max(round(np.percentile(stored, 99.5)), 2)
@@ -112,7 +113,7 @@ def write_dicom_series(folder: Path | str, image: np.ndarray, series: Series, pa
             Modality="MR",
             SeriesInstanceUID=series.uid,
             SeriesNumber=1,
-            SeriesDescription="KS-RegNet prior",
+            SeriesDescription=series.description,
             ImageType=["DERIVED", "PRIMARY", "OTHER"],
             PatientPosition=patient_position,
             ScanningSequence="RM",

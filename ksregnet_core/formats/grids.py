@@ -1,5 +1,8 @@
 """What the image files' readers and writers share."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +38,24 @@ def affine_geometry(affine: np.ndarray, shape: tuple[int, ...], source: Path | s
 def check_free(path: Path | str, overwrite: bool) -> None:
     if Path(path).exists() and not overwrite:
         raise InputError(f"{path} already exists, and is left as it is")
+
+
+def check_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} already exists, and is left as it is")
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """A place for the files of a new or empty `folder`, which gets them only if all are written."""
+    check_empty(folder)
+    home = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=home) as partial:
+        yield Path(partial)
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in Path(partial).iterdir():
+            check_free(folder / path.name, overwrite=False)
+            path.rename(folder / path.name)
 
 
 def check_on_grid(shape: tuple[int, ...], geometry: Geometry) -> None:

@@ -1,6 +1,7 @@
 """Arrays on a `Geometry` as MRD images, and back. Voxel n // 2 lies at the image's `position`."""
 
 from collections.abc import Mapping
+from html import escape
 from typing import Any
 
 import ismrmrd
@@ -45,6 +46,13 @@ def to_image(
     return Image(head, data, attributes)
 
 
+def with_meta(image: Image, meta: Mapping[str, Any]) -> Image:
+    """The same pixels, with these attributes added or replaced."""
+    head, attributes = ismrmrd.ImageHeader.from_buffer_copy(image.head), _attributes(image.meta | dict(meta))
+    head.attribute_string_len = len(attributes)
+    return Image(head, image.data, attributes)
+
+
 def image_geometry(image: Image) -> Geometry:
     """Where `image.data`, which is (channel, z, y, x), lies in the patient."""
     head = image.head
@@ -65,6 +73,13 @@ def _stored_type(dtype: np.dtype) -> type:
 
 
 def _attributes(meta: Mapping[str, Any]) -> bytes:
-    # ismrmrd takes only a list for several values: a tuple or an array would become its str().
-    values = {name: list(np.asarray(value, object).ravel()) for name, value in meta.items()}
-    return ismrmrd.Meta(values).serialize().encode()
+    """Joined as text, since a tree with an element for each number of an outline costs several times as much."""
+    entries = "".join(f"<meta><name>{escape(name)}</name>{_values(value)}</meta>" for name, value in meta.items())
+    return f'<?xml version="1.0" encoding="UTF-8"?><ismrmrdMeta>{entries}</ismrmrdMeta>'.encode() if meta else b""
+
+
+def _values(value: Any) -> str:
+    values = [value] if isinstance(value, str | int | float) else np.asarray(value, object).ravel().tolist()
+    # NUL cannot stand in XML, so it can part the values while all are escaped at once.
+    text = escape("\0".join(map(str, values))).replace("\0", "</value><value>")
+    return f"<value>{text}</value>" if values else ""

@@ -66,16 +66,7 @@ class SavedPrior:
 
 def save_prior(path: Path | str, prior: Prior, setup: Setup, overwrite: bool = False) -> None:
     check_free(path, overwrite)
-    found = {name: getattr(setup if name == "whitening" else prior, name) for name in ARRAYS}
-    arrays = {name: np.asarray(array) for name, array in found.items() if array is not None}
-    facts = {
-        "geometry": {name: np.asarray(vector).tolist() for name, vector in asdict(prior.geometry).items()},
-        "shown_shape": prior.image[prior.shown].shape,
-        "noise_level": float(prior.noise_level),
-        "gated": bool(prior.gated),
-        "conjugate": bool(setup.conjugate),
-        "frame_of_reference": setup.frame_of_reference,
-    }
+    facts, arrays = to_parts(SavedPrior(prior, setup))
     text = json.dumps(facts)
     with h5py.File(path, "w" if overwrite else "x") as file:
         file.update(arrays)
@@ -95,30 +86,63 @@ def load_prior(path: Path | str) -> SavedPrior:
             arrays, text = {name: file[name][()] for name in ARRAYS if name in file}, file.attrs["facts"]
             if file.attrs["sha256"] != _checksum(text, arrays):
                 raise InputError(f"{path} is damaged: it has changed since it was saved")
-        return _saved(json.loads(text), arrays)
+        return from_parts(json.loads(text), arrays)
     except (InputError, PermissionError):
         raise
     except (OSError, KeyError, ValueError, TypeError, RuntimeError):
         raise InputError(f"{path} is cut off, damaged or not a saved prior") from None
 
 
-def _saved(facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> SavedPrior:
+def to_parts(saved: SavedPrior) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """JSON values and arrays."""
+    prior, setup = saved.prior, saved.setup
+    found = {name: getattr(setup if name == "whitening" else prior, name) for name in ARRAYS}
+    arrays = {name: np.asarray(array) for name, array in found.items() if array is not None}
+    facts = {
+        "geometry": {name: np.asarray(vector).tolist() for name, vector in asdict(prior.geometry).items()},
+        "shown_shape": prior.image[prior.shown].shape,
+        "noise_level": float(prior.noise_level),
+        "gated": bool(prior.gated),
+        "conjugate": bool(setup.conjugate),
+        "frame_of_reference": setup.frame_of_reference,
+    }
+    return facts, arrays
+
+
+def from_parts(facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> SavedPrior:
+    """Parts that do not belong together raise `ValueError`, `TypeError` or `LookupError`."""
     geometry = Geometry(**{name: tuple(vector) for name, vector in facts["geometry"].items()})
     asked = geometry.resized(tuple(facts["shown_shape"]))
     prior = Prior(
         image=arrays["image"],
         coil_maps=arrays.get("coil_maps"),
         compression=arrays["compression"],
-        noise_level=facts["noise_level"],
+        noise_level=float(facts["noise_level"]),
         geometry=geometry,
         shown=central(asked.shape, geometry.shape),
         gated=facts["gated"],
         delays=arrays.get("delays"),
     )
     coils = prior.compression.shape[1]
+    _check_parts(prior, asked, arrays)
     return SavedPrior(
         prior, Setup(asked, coils, arrays.get("whitening"), facts["conjugate"], facts["frame_of_reference"])
     )
+
+
+def _check_parts(prior: Prior, asked: Geometry, arrays: dict[str, np.ndarray]) -> None:
+    (virtual, coils), (nz, ny, nx) = prior.compression.shape, prior.geometry.shape
+    shapes = {
+        "image": [(nz, ny, nx)],
+        "coil_maps": [(nz, virtual, ny, nx)],
+        "compression": [(1 if prior.coil_maps is None else virtual, coils)],
+        "delays": [(2, 2), (3, 3)],
+        "whitening": [(coils, coils)],
+    }
+    sound = all(array.shape in shapes[name] and np.isfinite(array).all() for name, array in arrays.items())
+    placed = np.isfinite(prior.geometry.affine).all() and prior.image[prior.shown].shape == asked.shape
+    if not (sound and placed and 0 <= prior.noise_level < np.inf):
+        raise ValueError("the parts of the prior do not belong together")
 
 
 def _checksum(text: str, arrays: dict[str, np.ndarray]) -> str:

@@ -39,6 +39,7 @@ class Volume:
     values: np.ndarray
     affine: np.ndarray
     frame_of_reference: str | None = None
+    series: str | None = None  # a DICOM UID
 
 
 def sphere(centre_lps: ArrayLike, radius_mm: float) -> Structure:

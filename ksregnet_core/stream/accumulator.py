@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.header import ScanHeader
 from ksregnet_core.formats.messages import Acquisition, Waveform
+from ksregnet_core.formats.prior_file import Setup
 from ksregnet_core.settings import AccumulatorSettings
 from ksregnet_core.stream.assembler import Assembler
 from ksregnet_core.stream.clock import Sequence
@@ -17,12 +18,15 @@ TALLIES = ("spokes_received", "noise_readouts", "other_readouts", "lost_readouts
 
 
 class Accumulator:
+    """Clear `has_lead_in` before the first spoke if the prior is a saved one."""
+
     def __init__(self, settings: AccumulatorSettings, header: ScanHeader) -> None:
         if settings.prior_seconds and settings.prior_spokes:
             raise InputError("prior_spokes and prior_seconds are both set: give one of them")
         self._settings, self._header, self._layout = settings, header, Layout(header)
         self._noise, self._sequence = NoiseScans(), Sequence()
         self._assembler: Assembler | None = None
+        self.has_lead_in = True
         self._contrast = 0  # that of the first spoke: later echoes are passed over
         self._tally = Counter(dict.fromkeys(TALLIES, 0))
 
@@ -44,10 +48,23 @@ class Accumulator:
             self._tally["other_readouts"] += 1
         else:
             if not self._assembler:
-                self._assembler = Assembler(self._settings, self._header, self._layout, readout, self._noise, lost)
+                self._assembler = Assembler(
+                    self._settings, self._header, self._layout, readout, self._noise, lost, self.has_lead_in
+                )
                 self._contrast = head.idx.contrast
             self._tally["spokes_received"] += 1
             yield from self._assembler.add(readout)
+
+    @property
+    def started(self) -> bool:
+        """Whether a spoke has come."""
+        return self._assembler is not None
+
+    @property
+    def setup(self) -> Setup:
+        """What a saved prior must fit."""
+        assert self._assembler and self._assembler.setup, "it is known from the first window on"
+        return self._assembler.setup
 
     def notice(self, waveform: Waveform) -> None:
         self._sequence.excuse(waveform.head.scan_counter)

@@ -3,12 +3,14 @@
 import math
 import time
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.header import Limit, ScanHeader
 from ksregnet_core.formats.messages import Acquisition
+from ksregnet_core.formats.prior_file import Setup
 from ksregnet_core.settings import AccumulatorSettings
 from ksregnet_core.stream import units
 from ksregnet_core.stream.buffer import SpokeBuffer
@@ -34,7 +36,10 @@ def spoke_counts(settings: AccumulatorSettings, layout: Layout) -> tuple[int, in
 
 
 class Assembler:
-    """`lost` readouts came just before `first`. They may not have been spokes, so they take no place in a window."""
+    """`lost` readouts came just before `first`. They may not have been spokes, so they take no place in a window.
+
+    A scan whose prior was saved has no lead-in.
+    """
 
     def __init__(
         self,
@@ -44,6 +49,7 @@ class Assembler:
         first: Acquisition,
         noise: NoiseScans,
         lost: int,
+        has_lead_in: bool,
     ) -> None:
         self._layout, self._spacing_mm = layout, header.recon.spacing_mm
         self._cleaner = cleaner = Cleaner(first, layout.stored_axes, noise, settings.conjugate)
@@ -53,7 +59,9 @@ class Assembler:
         if self._angles and lost:
             self._angles.count_from(header.limits.get("kspace_encoding_step_1", Limit()).minimum)
         self.spokes, room, self._fewest = spoke_counts(settings, layout)
-        if settings.prior_seconds:  # room for a very short TR: memory that is never written to costs nothing
+        if not has_lead_in:
+            room = 0
+        elif settings.prior_seconds:  # room for a very short TR: memory that is never written to costs nothing
             readouts = settings.prior_seconds / min(self._clock.tr_s or SHORT_TR_S, SHORT_TR_S)
             room = math.ceil(readouts / layout.lanes) + self.spokes
         else:
@@ -65,6 +73,14 @@ class Assembler:
         )
         self.windows = Windows(lead_in, recent, settings.stride or self.spokes, settings.prior_seconds)
         self._lost = lost
+        self.setup: Setup | None = None  # known from the first window on
+        self._setup_at = partial(
+            Setup,
+            coils=cleaner.coils,
+            whitening=cleaner.whitening,
+            conjugate=settings.conjugate,
+            frame_of_reference=header.frame_of_reference,
+        )
 
     def skip(self, lost: int) -> Iterator[Spokes]:
         self._lost += lost
@@ -96,19 +112,24 @@ class Assembler:
                 "raise prior_spokes or prior_seconds"
             )
 
-    def _learn(self, lead_in: Window) -> None:
-        """What only the whole lead-in can tell: where the slices lie, and the trajectory's units."""
+    def _learn(self, first: Window) -> None:
+        """What only a whole window can tell: where the slices lie, and the trajectory's units."""
         self._clock.check_running()
-        self._check_lead_in(self.windows.prior_spokes)
         self._geometry, self._order = self._layout.place()
-        stored = lead_in.buffer.trajectory[0, : lead_in.depth]
+        self.setup = self._setup_at(self._geometry)
+        stored = first.buffer.trajectory[0, : first.depth]
+        if first.frame is None:
+            self._check_lead_in(self.windows.prior_spokes)
+        else:
+            stored = units.along_axes(stored, self._spacing_mm)
         self._scale = np.float32(1) if self._angles else units.unit_scale(stored, self._step, self._spacing_mm)
         self._samples = units.within_grid(stored * self._scale)
 
     def _spokes(self, window: Window) -> Spokes:
         arrived_s, buffer = time.monotonic(), window.buffer
-        if window.frame is None:
+        if not self.setup:
             self._learn(window)
+        if window.frame is None:
             buffer.reorder(self._order)
         else:
             buffer = buffer.copy(self._order)

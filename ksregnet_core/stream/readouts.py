@@ -72,7 +72,7 @@ class Cleaner:
         if not self.coils or self.samples < FEWEST_SAMPLES:
             raise InputError(f"a spoke of {self.coils} coils and {self.samples} samples is too small to track")
         self._axes, self._conjugate = axes, conjugate
-        self._whitening = noise.whitening(self.coils, head.sample_time_us)
+        self.whitening = noise.whitening(self.coils, head.sample_time_us)
 
     def clean(self, readout: Acquisition) -> tuple[np.ndarray, np.ndarray]:
         """Samples (coil, sample), and the stored trajectory (sample, axis) without any extra columns."""
@@ -87,7 +87,7 @@ class Cleaner:
             raise InputError(f"a spoke has {trajectory.shape[1]} trajectory columns where {self._axes} are needed")
         if readout.head.flags & REVERSED:
             data, trajectory = np.ascontiguousarray(data[:, ::-1]), trajectory[::-1]
-        if self._whitening is not None:
+        if self.whitening is not None:
             with np.errstate(invalid="ignore", over="ignore"):  # bad samples make an untrusted frame, later
-                data = self._whitening @ data
+                data = self.whitening @ data
         return (data.conj() if self._conjugate else data), trajectory

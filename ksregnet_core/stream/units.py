@@ -45,6 +45,23 @@ def unit_scale(spokes: np.ndarray, step: float, spacing_mm: Vector) -> np.ndarra
     return np.full(len(voxel), scale, np.float32)
 
 
+def along_axes(spokes: np.ndarray, spacing_mm: Vector) -> np.ndarray:
+    """The spokes (axis, sample, axis) that would run along x, y and z, from a few that run any way.
+
+    The steps between samples lie on an ellipse, which is a circle unless the voxels are oblong.
+    """
+    spokes = spokes[np.isfinite(spokes).all((1, 2))].astype(float)
+    count, samples, axes = spokes.shape
+    steps = (spokes[:, -1] - spokes[:, 0]) / (samples - 1)
+    oblong = np.ptp(spacing_mm[-axes:]) > UNIT_TOLERANCE * spacing_mm[-1]
+    terms = steps**2 if oblong else (steps**2).sum(1, keepdims=True)
+    weights, _, rank, _ = np.linalg.lstsq(terms, np.ones(count), rcond=UNIT_TOLERANCE)
+    if rank < terms.shape[1] or not (weights > 0).all() or not steps[0].any():
+        raise InputError("the first frame has too few directions to show the trajectory's units: raise spokes")
+    radii = spokes[0] @ steps[0] / (steps[0] @ steps[0])
+    return (radii[:, None] * (np.eye(axes) / np.sqrt(weights))[:, None]).astype(np.float32)
+
+
 def within_grid(spokes: np.ndarray) -> slice:
     """The samples of `spokes` (spoke, sample, axis) that hold no finer detail than the image's voxels."""
     kept = np.flatnonzero(abs(spokes).max((0, 2)) <= NYQUIST)

@@ -27,15 +27,18 @@ class Window:
 
 
 class Windows:
-    """Fills `lead_in`, or as much of it as `prior_seconds` takes, then yields `recent` every `stride` spokes a lane."""
+    """Fills `lead_in`, or as much of it as `prior_seconds` takes, then yields `recent` every `stride` spokes a lane.
+
+    A `lead_in` with no room stands for a saved prior: frames start at once.
+    """
 
     def __init__(self, lead_in: SpokeBuffer, recent: SpokeBuffer, stride: int, prior_seconds: float | None) -> None:
-        self.lead_in: SpokeBuffer | None = lead_in
+        self.lead_in: SpokeBuffer | None = lead_in if lead_in.depth else None
         self.prior_spokes, self._prior_seconds = lead_in.depth, prior_seconds
         self.place = self.frames = self.dropped = self.left_over = 0
         self._recent, self._lanes = recent, len(recent.counts)
         self._length, self._stride = self._lanes * recent.depth, self._lanes * stride
-        self._end = 0  # the place at which the next frame is complete
+        self._end = self._length  # the place at which the next frame is complete
         self._gaps: deque[range] = deque()
         self._lane, self._run, self._last_run = 0, 0, 1  # a run: readouts in a row of one lane
 

@@ -38,7 +38,7 @@ class ImageFile:
             self._jobs.popleft().result()
 
     def _store(self, pictures: Pictures) -> None:
-        for image in pictures.render():
+        for image in (*pictures.for_record(), *pictures.render()):
             self._writer.write(image)
         if time.monotonic() - self._flushed_s > FLUSH_S:
             self._writer.flush()

@@ -45,8 +45,12 @@ def _segment(nrrd: Nrrd, number: int, path: Path) -> Entry:
 def _numbered(values: np.ndarray, affine: np.ndarray, path: Path) -> list[Entry]:
     if len(values) > 1:
         raise InputError(f"{path} holds {len(values)} volumes: contours are one mask or one label map")
-    labels, numbers = _labels(values[0], path)
-    stem = SUFFIX.sub("", path.name)
+    return numbered_entries(values[0], affine, SUFFIX.sub("", path.name), path)
+
+
+def numbered_entries(values: np.ndarray, affine: np.ndarray, stem: str, source: Path | str) -> list[Entry]:
+    """Of a (z, y, x) mask, named `stem`, or of a label map. `source` is named in errors."""
+    labels, numbers = _labels(values, source)
     return [
         Entry(stem if len(numbers) == 1 else f"{stem}_{number}", number, partial(_drawn, labels, index, affine))
         for index, number in enumerate(numbers, 1)

@@ -29,7 +29,12 @@ def read_contours(path: Path | str, names: Sequence[str] = ()) -> dict[str, Stru
     A mask is named as its file without the suffix, and a label map without names gives NAME_1, NAME_2, ...
     A folder must hold one RTSTRUCT or SEG.
     """
-    entries = by_name(_entries(Path(path)))
+    return choose(_entries(Path(path)), names, path)
+
+
+def choose(listed: list[Entry], names: Sequence[str], path: Path | str) -> dict[str, Structure]:
+    """`read_contours` from what a file or the stream lists."""
+    entries = by_name(listed)
     chosen = [_meant(name, entries, path) for name in names] or _all_regions(entries, path)
     for name in chosen:
         if entries[name].unusable:

@@ -37,6 +37,11 @@ def write_contours(path: Path | str, masks: Mapping[str, np.ndarray], series: Se
         raise InputError(f"{path}: contours are written to a name that ends in .dcm (RTSTRUCT), .nii or .nii.gz")
 
 
+def colour(number: int) -> tuple[float, float, float]:
+    """Red, green and blue from 0 to 1, for structure 1, 2, ..."""
+    return colorsys.hsv_to_rgb((number - 1) * 0.382 % 1, 1, 1)
+
+
 def _label_map(masks: Mapping[str, np.ndarray]) -> np.ndarray:
     labels = np.zeros(next(iter(masks.values())).shape, np.min_scalar_type(len(masks)))
     for number, (name, mask) in enumerate(masks.items(), 1):
@@ -112,7 +117,7 @@ def _drawing(number: int, mask: np.ndarray, series: Series) -> Dataset:
     source.NumberOfFrames = len(mask)
     drawing = item(
         ReferencedROINumber=number,
-        ROIDisplayColor=[round(255 * part) for part in colorsys.hsv_to_rgb((number - 1) * 0.382 % 1, 1, 1)],
+        ROIDisplayColor=[round(255 * part) for part in colour(number)],
         SourcePixelPlanesCharacteristicsSequence=[source],
     )
     if contours:
