@@ -72,7 +72,13 @@ class ContourPropagation(Gadget):
         frame, gridded = self._propagation.step(motion.estimate), motion.gridded
         centres = {name: gridded.prior.geometry.to_lps(centre) for name, centre in frame.centres_mm.items()}
         tracked = Tracked(
-            gridded.timing, centres, frame.confidence, frame.trusted, frame.reason, make_masks=lambda: frame.masks
+            gridded.timing,
+            centres,
+            frame.confidence,
+            frame.trusted,
+            frame.reason,
+            make_masks=lambda: frame.masks,
+            make_images=lambda: (frame.image, gridded.image),
         )
         yield tracked
         yield Pictures(

@@ -82,6 +82,7 @@ class Tracked:
     reason: str  # why not, if not trusted
     decision: Decision | None = None  # the gate's, with the predicted centres and the share outside
     make_masks: Callable[[], Mapping[str, np.ndarray]] = field(default=dict, repr=False)
+    make_images: Callable[[], tuple[np.ndarray, ...]] = field(default=tuple, repr=False)  # deformed, undersampled
 
     @cached_property
     def masks(self) -> Mapping[str, np.ndarray]:
