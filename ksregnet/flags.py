@@ -63,7 +63,9 @@ def _meaning(field: FieldInfo) -> str:
 def _values(field: FieldInfo) -> str:
     if get_origin(field.annotation) is tuple:
         return field.title or "names"
-    kind: Any = next(iter(get_args(field.annotation)), field.annotation)
+    kind: Any = field.annotation
+    if get_origin(kind) is not Literal:  # it may be one that admits None
+        kind = next(iter(get_args(kind)), kind)
     if get_origin(kind) is Literal:
         return ", ".join(get_args(kind))
     bounds = [

@@ -5,6 +5,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from gadgets.inverse_nufft import prior_of
 from gadgets.spoke_accumulator import SpokeAccumulator
 from ksregnet_core.errors import InputError
@@ -30,7 +32,8 @@ def export_prior(source: str, folder: Path, settings: Mapping[str, Any], group: 
             live = source.startswith("tcp://")
             scan = stack.enter_context(TrackerEnd(source)) if live else read_scan(source, group)
             lead_in, setup = _lead_in(scan, accumulator)
-        prior = prior_of(lead_in)
+        with threadpool_limits(1, "blas"):  # as in tracking, which then makes the same prior to the last bit
+            prior = prior_of(lead_in)
         image, series = prior.image[prior.shown], prior_series(prior, setup.frame_of_reference)
         save_prior(partial / SAVED, prior, setup)
         write_nifti(partial / NIFTI, abs(image), series.geometry)

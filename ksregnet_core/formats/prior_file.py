@@ -132,10 +132,10 @@ def from_parts(facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> SavedPri
 
 def _check_parts(prior: Prior, asked: Geometry, arrays: dict[str, np.ndarray]) -> None:
     (virtual, coils), (nz, ny, nx) = prior.compression.shape, prior.geometry.shape
-    shapes = {
+    shapes: dict[str, list[tuple[int, ...]]] = {
         "image": [(nz, ny, nx)],
         "coil_maps": [(nz, virtual, ny, nx)],
-        "compression": [(1 if prior.coil_maps is None else virtual, coils)],
+        "compression": [(virtual, coils)],
         "delays": [(2, 2), (3, 3)],
         "whitening": [(coils, coils)],
     }

@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from gadgets.messages import Pictures, Series, Tracked
+from gadgets.messages import GateBoundary, Pictures, Plan, Series, Tracked
+from ksregnet.exports.frame import export_frame
 from ksregnet_core.encoding.trajectories import golden_angle
 from ksregnet_core.formats.header import ScanHeader, Space, header_xml
 from ksregnet_core.formats.images import image_geometry
 from ksregnet_core.formats.messages import Acquisition, Close, Header
+from ksregnet_core.formats.mrd_writers import ImageWriter
 from ksregnet_core.formats.nifti import write_nifti
+from ksregnet_core.formats.nrrd import read_nrrd
 from ksregnet_core.geometry import Geometry
 from ksregnet_core.prior.model import Prior
 from pipelines.chain import Chain, flow
@@ -68,11 +71,12 @@ def test_a_contour_moves_with_its_image(scan, tmp_path):
     disc = np.hypot((x - 40) * 2 - TARGET_MM[0], (y - 27) * 3 - TARGET_MM[1]) <= 9.5
     write_nifti(tmp_path / "=Läsion, <b>.nii", disc[None], GRID)
     messages = outputs(scan, contours=tmp_path / "=Läsion, <b>.nii", extra_images="undersampled,field,coil_maps")
-    assert [type(message) for message in messages] == [Header, Pictures, *[Tracked, Pictures] * 4, Close]
+    kinds = [type(message) for message in messages if not isinstance(message, GateBoundary)]
+    assert kinds == [Header, Plan, Pictures, *[Tracked, Pictures] * 4, Close]
 
     images, tracked, truth = last_images(messages), messages[-3], in_patient(TARGET_MM + SHIFT_MM)
     assert {image.data.shape[1:] for image in images.values()} == {GRID.shape}
-    assert sorted(images) == list(Series)
+    assert set(images) == set(Series) - {Series.COARSE_FIELD}
     assert np.linalg.norm(tracked.centres["=Läsion, <b>"] - truth) < 0.75
     assert images[Series.MASKS].meta["structures"] == "=Läsion, <b>"
     assert not tracked.beam
@@ -98,3 +102,15 @@ def test_without_contours_only_deformed_images_are_made(scan, monkeypatch):
     messages = outputs(scan)
     assert sorted(last_images(messages)) == [Series.PRIOR, Series.DEFORMED]
     assert messages[-3].centres == {}
+
+
+def test_the_exported_field_is_the_tracked_one(scan, tmp_path):
+    messages = outputs(scan, extra_images="field")
+    with ImageWriter(tmp_path / "images.h5") as writer:
+        for pictures in (message for message in messages if isinstance(message, Pictures)):
+            for image in (*pictures.for_record(), *pictures.render()):
+                writer.write(image)
+    export_frame(tmp_path, 3, tmp_path / "frame")
+    exported = read_nrrd(tmp_path / "frame/field.nrrd")
+    np.testing.assert_allclose(exported.affine, GRID.affine, atol=1e-3)
+    np.testing.assert_allclose(exported.values, last_images(messages)[Series.FIELD].data, atol=1e-3)
