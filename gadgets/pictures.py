@@ -39,6 +39,7 @@ class Painter:
         meta = {
             "frame": tracked.timing.frame,
             "time_s": round(tracked.timing.time_s, 4),
+            "end_s": round(tracked.timing.end_s, 4),
             "confidence": round(tracked.confidence, 3),
             "trusted": int(tracked.trusted),
             **beam_meta(tracked),
