@@ -1,6 +1,6 @@
 """Read a pipeline: the gadgets that a Gadgetron configuration names, in order, with their settings."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +17,7 @@ SHIPPED = Path(__file__).parent
 LAUNCHER = "ksregnet_node"  # the module that Gadgetron is told to execute
 WHOLE, FIRST, MIDDLE, LAST = PARTS = ("whole", "first", "middle", "last")  # of the chain, that one node runs
 LINE = " line"  # the attribute in which an element keeps its line number; no XML name can clash with it
+Folder = Path | Callable[[Path], Path]  # what paths are relative to, or a function that finds or refuses each
 S = TypeVar("S", bound=Settings)
 
 
@@ -50,7 +51,7 @@ def load_pipeline(name: str | Path) -> Pipeline:
     return parse_pipeline(path.read_bytes(), path.name, path.parent)
 
 
-def parse_pipeline(xml: bytes, name: str, folder: Path, ours_only: bool = False) -> Pipeline:
+def parse_pipeline(xml: bytes, name: str, folder: Folder, ours_only: bool = False) -> Pipeline:
     """From a whole configuration, whose nodes become one chain, or from an inner one. Paths are relative to `folder`.
 
     Other people's nodes, which only Gadgetron can run, are refused, or with `ours_only` passed over.
@@ -92,7 +93,7 @@ def _within(name: str) -> Iterator[None]:
         raise InputError(f"{name}, {error}") from None
 
 
-def _pipeline(nodes: list[Element], name: str, folder: Path) -> Pipeline:
+def _pipeline(nodes: list[Element], name: str, folder: Folder) -> Pipeline:
     """Where nodes differ on a setting of the whole chain, the first that sets it holds."""
     for node in nodes:
         _expect(node, "gadget", "property")
@@ -175,13 +176,13 @@ def _gadget(element: Element) -> type[Gadget]:
     return gadget
 
 
-def _stage(element: Element, folder: Path) -> tuple[type[Gadget], Settings]:
+def _stage(element: Element, folder: Folder) -> tuple[type[Gadget], Settings]:
     gadget = _gadget(element)
     _expect(element, "name", "property")
     return gadget, _settings(gadget.settings_type, element, folder)
 
 
-def _settings(group: type[S], parent: Element, folder: Path) -> S:
+def _settings(group: type[S], parent: Element, folder: Folder) -> S:
     elements: dict[str, Element] = {}
     for element in parent.findall("property"):
         name = _text(element, "name")
@@ -189,7 +190,8 @@ def _settings(group: type[S], parent: Element, folder: Path) -> S:
             raise _fault(element, f"{name} is set twice")
     with _located(elements):
         settings = group.parse({name: _text(element, "value") for name, element in elements.items()})
-    paths = {name: folder / value.expanduser() for name, value in settings if isinstance(value, Path)}
+    locate = folder if callable(folder) else lambda path: folder / path.expanduser()
+    paths = {name: locate(value) for name, value in settings if isinstance(value, Path)}
     return settings.model_copy(update=paths)
 
 
