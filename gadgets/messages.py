@@ -20,7 +20,7 @@ import numpy as np
 
 from ksregnet_core.formats.images import with_meta
 from ksregnet_core.formats.messages import Image
-from ksregnet_core.gating.decision import Decision
+from ksregnet_core.gating.decision import NO_GATE, Decision
 from ksregnet_core.geometry import Geometry
 from ksregnet_core.prior.model import Prior
 from ksregnet_core.stream.spokes import Timing
@@ -92,7 +92,16 @@ class Tracked:
     @property
     def beam(self) -> bool:
         """Only a gate may turn it on."""
-        return bool(self.decision and self.decision.beam)
+        return self.verdict.beam
+
+    @property
+    def verdict(self) -> Decision:
+        """The gate's decision, or a hold if there is no gate."""
+        return self.decision or Decision(False, NO_GATE, self.timing.end_s)
+
+    def valid_for_s(self, now_s: float) -> float:
+        """How much longer the decision is valid at `now_s`, which is `time.monotonic()`."""
+        return self.verdict.until_s - self.timing.scan_time_s(now_s)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 
 from gadgets.contour_propagation import ContourPropagation
 from gadgets.gadget import Gadget
+from gadgets.gate import Gate
 from gadgets.inverse_nufft import InverseNufft
 from gadgets.ksregnet_registration import KSRegNetRegistration
 from gadgets.spoke_accumulator import SpokeAccumulator
@@ -14,7 +15,7 @@ from ksregnet_core.errors import InputError
 
 ENTRY_POINTS = "ksregnet.gadgets"
 GADGETS: dict[str, type[Gadget]] = {
-    gadget.name: gadget for gadget in (SpokeAccumulator, InverseNufft, KSRegNetRegistration, ContourPropagation)
+    gadget.name: gadget for gadget in (SpokeAccumulator, InverseNufft, KSRegNetRegistration, ContourPropagation, Gate)
 }
 
 

@@ -1,6 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!-- A volume: a stack of slices, a stack-of-stars or a koosh ball in, deformed volumes and contours out.
-     The whole chain runs in one node. docs/tracking.md lists the properties, and docs/gadgetron.md says how to run it. -->
+     The whole chain runs in one node: see docs/gadgetron.md. docs/tracking.md lists the properties. -->
 <configuration>
   <version>2</version>
 
@@ -32,6 +32,8 @@
         <gadget name="contour_propagation">
           <!-- <property name="contours" value="target.nii.gz"/> -->
         </gadget>
+
+        <gadget name="gate"/>
 
       </configuration>
     </external>

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from ksregnet_core.errors import InputError
-from pipelines.chain import Chain, Chains
+from pipelines.chain import Chain, Chains, Sink
 from pipelines.hosts.file import FileHost
 from pipelines.hosts.zeromq import ZeroMQHost
+from pipelines.sinks.holds import Holds
+from pipelines.sinks.publisher import Publisher
 from pipelines.sinks.run_folder import RunFolder, check_folder
 from pipelines.threads import sleep_when_idle, use_threads
 
@@ -40,6 +42,7 @@ def run_scan(
     group: str | None = None,
     overwrite: bool = False,
     watcher: Watcher | None = None,
+    publisher: Publisher | None = None,
 ) -> None:
     """Track an MRD file or a `tcp://` stream. `settings` override the properties of the pipeline.
 
@@ -48,18 +51,26 @@ def run_scan(
     watcher = watcher or Watcher()
     sleep_when_idle()
     check_folder(folder, overwrite)
-    host = ZeroMQHost(str(source)) if str(source).startswith("tcp://") else FileHost(source, group)
+    live = str(source).startswith("tcp://")
+    host = ZeroMQHost(str(source)) if live else FileHost(source, group)
     with host:
         chains = Chains(pipeline, settings)
         chain = chains.choose(host.header())
         chain.host_facts["threads"] = use_threads(chain.pipeline.settings.threads)
         watcher.started(chain, host.readouts)
-        with RunFolder(folder, chain, overwrite) as run:
-
-            def sink(message: object) -> None:
-                run.write(message)
-                watcher.saw(message)
-
-            host.feed(chain, sink)
+        with (
+            RunFolder(folder, chain, overwrite, None if live else Path(source)) as run,
+            Holds(in_turn(run.write, watcher.saw)) as holds,
+            (publisher or Publisher()).scan() as publish,  # left first: the beam holds before any file is closed
+        ):
+            host.feed(chain, in_turn(publish, holds.write))
     if not run.frames:
         raise InputError(f"{chain.pipeline.name} tracked no frame: a pipeline needs contour_propagation for that")
+
+
+def in_turn(*sinks: Sink) -> Sink:
+    def sink(message: object) -> None:
+        for each in sinks:
+            each(message)
+
+    return sink

@@ -5,26 +5,33 @@ from typing import Annotated, Any
 
 import typer
 
-from ksregnet.flags import given, with_settings
+from ksregnet.flags import given, with_groups
+from ksregnet.publishing import PublishOpenIGTLink, PublishZeroMQ
+from ksregnet_core.gating.settings import GateSettings
+from ksregnet_core.settings import GROUPS
 
 
-@with_settings
+@with_groups(*GROUPS, GateSettings)
 def track(
     source: Annotated[str, typer.Argument(help="An MRD file, or a live scanner such as tcp://127.0.0.1:5555.")],
-    out: Annotated[Path, typer.Option(help="The folder for track.csv, images.h5, run.json and report.html.")],
+    out: Annotated[Path, typer.Option(help="The folder for track.csv, beam.csv, images.h5, run.json and report.html.")],
     pipeline: Annotated[
         str | None, typer.Option(help="A pipeline's XML file. Default: ksregnet_2d.xml or ksregnet_3d.xml, by header.")
     ] = None,
     group: Annotated[str | None, typer.Option(help="The HDF5 group to read, if the file holds several scans.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run that the folder holds.")] = False,
     report: Annotated[bool, typer.Option(help="Write report.html and animation.gif after the scan.")] = True,
+    publish_zeromq: PublishZeroMQ = None,
+    publish_openigtlink: PublishOpenIGTLink = None,
     **settings: Any,
 ) -> None:
     """Track a radial scan, from a file or live. A flag overrides the pipeline's property of the same name."""
     from ksregnet.progress import Progress
     from ksregnet.report import conclude
     from pipelines.run import run_scan
+    from pipelines.sinks.publisher import Publisher
 
-    with Progress(source) as progress:
-        run_scan(source, out, given(settings), pipeline=pipeline, group=group, overwrite=overwrite, watcher=progress)
+    with Publisher(publish_zeromq, publish_openigtlink) as publisher, Progress(source) as progress:
+        options: dict[str, Any] = {"pipeline": pipeline, "group": group, "overwrite": overwrite}
+        run_scan(source, out, given(settings), **options, watcher=progress, publisher=publisher)
     typer.echo(conclude(out, page=report))

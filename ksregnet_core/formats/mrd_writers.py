@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from io import RawIOBase
 from pathlib import Path
 from typing import Self
 
@@ -20,8 +21,8 @@ CHUNK_BYTES = 2**15
 class _Writer:
     """Appends rows to datasets in blocks. Use it in a `with` block, which leaves a readable file after Ctrl-C."""
 
-    def __init__(self, path: Path | str, overwrite: bool = False) -> None:
-        if Path(path).exists() and not overwrite:
+    def __init__(self, path: Path | str | RawIOBase, overwrite: bool = False) -> None:
+        if not isinstance(path, RawIOBase) and Path(path).exists() and not overwrite:
             raise InputError(f"{path} already exists, and is left as it is")
         self._file = h5py.File(path, "w" if overwrite else "x")
         self._group = self._file.create_group(GROUP)

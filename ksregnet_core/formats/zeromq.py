@@ -39,7 +39,7 @@ class StreamBroken(InputError):
 
 class _End:
     def __init__(self, kind: int, address: str, timeout_s: float) -> None:
-        self.address = _endpoint(address)
+        self.address = endpoint(address)
         self._timeout_s = timeout_s
         self._over = False  # nothing more is owed to the other end
         self._linger_ms = LINGER_MS  # for our last message to leave
@@ -260,7 +260,7 @@ class TrackerEnd(_End):
         return self._broken(words + (f" (messages left unread: {len(self._inbox):,})" if self._inbox else ""))
 
 
-def _endpoint(address: str) -> str:
+def endpoint(address: str) -> str:
     host, _, port = address.strip().removeprefix("tcp://").rpartition(":")
     if port != "*" and not (port.isdecimal() and int(port) < 2**16):
         raise InputError(f"`{address}` is not an address like {DEFAULT_ADDRESS}")

@@ -1,8 +1,10 @@
 """An MRD file as the source. It is read no faster than it is tracked, so no frame is ever late."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ksregnet_core.formats.mrd_file import count_readouts, read_header, read_scan
+from ksregnet_core.stream.spokes import Spokes
 from pipelines.chain import Chain, Sink, flow
 
 
@@ -22,5 +24,12 @@ class FileHost:
 
     def feed(self, chain: Chain, sink: Sink) -> None:
         for message in read_scan(self._path, self._group):
-            for output in flow(chain.gadgets, message):
-                sink(output)
+            for first in chain.gadgets[0].process(message):
+                for output in flow(chain.gadgets[1:], _offline(first)):
+                    sink(output)
+                del first  # it may be the lead-in
+
+
+def _offline(message: object) -> object:
+    """So that the gate goes by the scan's clock, and decides the same on any machine."""
+    return replace(message, timing=replace(message.timing, offline=True)) if isinstance(message, Spokes) else message

@@ -1,45 +1,57 @@
 """images.h5, made and written on a thread of its own."""
 
-import time
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+import threading
+from functools import partial
 from pathlib import Path
 
 from gadgets.messages import Pictures
 from ksregnet_core.formats.mrd_writers import ImageWriter
+from pipelines.sinks.staged_file import StagedFile
+from pipelines.worker import Worker
 
-MOST_WAITING = 4  # frames
-FLUSH_S = 0.5
+FLUSH_S = 0.4  # by the clock and not by frames, since the stream may fall silent
 
 
 class ImageFile:
     """When the disk or the processor cannot keep up, it waits, or with `may_skip` leaves out a frame's images."""
 
     def __init__(self, path: Path, may_skip: bool) -> None:
-        self.skipped = 0
-        self._writer, self._may_skip = ImageWriter(path), may_skip
-        self._worker = ThreadPoolExecutor(1, "images")
-        self._jobs: deque[Future[None]] = deque()
-        self._flushed_s = 0.0
+        self._file, self._may_skip = StagedFile(path), may_skip
+        self._writer, self._writing = ImageWriter(self._file), threading.Lock()
+        self._writer.flush()
+        self._worker, self._closing = Worker("images"), threading.Event()
+        self._flusher = threading.Thread(target=self._keep_flushing, name="flush", daemon=True)
+        self._flusher.start()
+
+    @property
+    def skipped(self) -> int:
+        return self._worker.skipped
 
     def write(self, pictures: Pictures) -> None:
         """A failure to write earlier images is raised here."""
-        while self._jobs and (self._jobs[0].done() or (len(self._jobs) >= MOST_WAITING and not self._may_skip)):
-            self._jobs.popleft().result()
-        if len(self._jobs) < MOST_WAITING:
-            self._jobs.append(self._worker.submit(self._store, pictures))
-        else:
-            self.skipped += 1
+        self._check()
+        self._worker.submit(partial(self._store, pictures), self._may_skip)
 
     def close(self) -> None:
-        with self._writer:
-            self._worker.shutdown()
-        while self._jobs:
-            self._jobs.popleft().result()
+        try:
+            self._worker.close()
+        finally:
+            self._closing.set()
+            self._flusher.join()
+        self._check()
+
+    def _check(self) -> None:
+        if self._file.failure:
+            raise self._file.failure
 
     def _store(self, pictures: Pictures) -> None:
         for image in (*pictures.for_record(), *pictures.render()):
-            self._writer.write(image)
-        if time.monotonic() - self._flushed_s > FLUSH_S:
-            self._writer.flush()
-            self._flushed_s = time.monotonic()
+            with self._writing:
+                self._writer.write(image)
+
+    def _keep_flushing(self) -> None:
+        """It closes the file too, out of the reach of Ctrl-C."""
+        with self._file, self._writer:
+            while not self._closing.wait(FLUSH_S):
+                with self._writing:
+                    self._writer.flush()

@@ -1,20 +1,27 @@
-"""A run's folder: track.csv, images.h5 and run.json."""
+"""A run's folder: track.csv, beam.csv, images.h5 and run.json."""
 
 import json
 import os
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from gadgets.messages import Pictures, Tracked
 from ksregnet_core.errors import InputError
+from ksregnet_core.gating.decision import Decision
 from pipelines.chain import Chain
+from pipelines.sinks.beam_log import BeamLog
 from pipelines.sinks.image_file import ImageFile
+from pipelines.sinks.provenance import paths_of, provenance
 from pipelines.sinks.track_csv import TrackCsv
 
 FORMAT = "ksregnet-run-1"
-TRACK, IMAGES, RECORD, REPORT, ANIMATION = FILES = "track.csv", "images.h5", "run.json", "report.html", "animation.gif"
+TRACK, BEAM, IMAGES, RECORD = "track.csv", "beam.csv", "images.h5", "run.json"
+REPORT, ANIMATION = "report.html", "animation.gif"
+FILES = TRACK, BEAM, IMAGES, RECORD, REPORT, ANIMATION
+NEXT_RECORD = f".{RECORD}.partial"
+SPARE_BYTES = 4096  # by which the last record may outgrow the first
 
 
 def holds_run(folder: Path) -> bool:
@@ -37,48 +44,66 @@ def read_record(folder: Path) -> dict[str, Any]:
     return record
 
 
-class RunFolder:
-    """A sink, for a `with` block. Nothing is made or replaced before the first frame, so a refusal leaves no trace."""
+class _Files(NamedTuple):
+    track: TrackCsv
+    beam: BeamLog
+    images: ImageFile
 
-    def __init__(self, folder: Path, chain: Chain, overwrite: bool = False) -> None:
+
+class RunFolder:
+    """A sink, for a `with` block. Nothing is made or replaced before the first frame, so a refusal leaves no trace.
+
+    `source` is the scan's path, which is kept out of the record.
+    """
+
+    def __init__(self, folder: Path, chain: Chain, overwrite: bool = False, source: Path | None = None) -> None:
         self.folder, self._chain, self._overwrite = folder, chain, overwrite
         self.frames = self.untrusted = 0
-        self._started = datetime.now(UTC).isoformat(timespec="seconds")
+        self._made_by = {"format": FORMAT, "started": datetime.now(UTC).isoformat(timespec="seconds")}
+        self._made_by |= provenance(chain)
+        self._private = paths_of(chain) | ({"scan": source} if source else {})
         self._early: list[Pictures] = []
-        self._files: tuple[TrackCsv, ImageFile] | None = None
+        self._files: _Files | None = None
+        self._open_files = ExitStack()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self._files:
-            try:
-                for file in self._files:
-                    file.close()
-            except OSError as failure:
+        try:
+            self._open_files.close()
+        except Exception as failure:
+            if not error:
                 error = failure
                 raise
-            finally:
-                self._record(_outcome(error))
+        finally:
+            if self._files:
+                self._record(self._outcome(error))
 
     def write(self, message: object) -> None:
         if isinstance(message, Tracked):
-            (self._files or self._open())[0].write(message)
+            files = self._files or self._open()
+            files.beam.write(message.verdict, message.timing.frame)
+            files.track.write(message)
             self.frames += 1
             self.untrusted += not message.trusted
-        elif isinstance(message, Pictures) and self._files:
-            self._files[1].write(message)
+        elif isinstance(message, Decision) and self._files:
+            self._files.beam.write(message)
         elif isinstance(message, Pictures):
-            self._early.append(message)
+            (self._files.images.write if self._files else self._early.append)(message)
 
-    def _open(self) -> tuple[TrackCsv, ImageFile]:
+    def _open(self) -> _Files:
         check_folder(self.folder, self._overwrite)
         self.folder.mkdir(parents=True, exist_ok=True)
         for name in FILES if self._overwrite else ():
             (self.folder / name).unlink(missing_ok=True)
-        may_skip = self._chain.host_facts["late_frames"] == "skip"
-        self._files = TrackCsv(self.folder / TRACK), ImageFile(self.folder / IMAGES, may_skip)
+        own, may_skip = self._open_files.enter_context, self._chain.host_facts["late_frames"] == "skip"
+        track = own(closing(TrackCsv(self.folder / TRACK)))  # first: of two runs that race for a folder, one fails here
+        beam = own(closing(BeamLog(self.folder / BEAM)))
         self._record("running")
+        room = (self.folder / RECORD).stat().st_size + SPARE_BYTES
+        (self.folder / NEXT_RECORD).write_bytes(bytes(room))  # so that a full disk can still be recorded
+        self._files = _Files(track, beam, own(closing(ImageFile(self.folder / IMAGES, may_skip))))
         while self._early:
             self.write(self._early.pop(0))
         return self._files
@@ -87,26 +112,24 @@ class RunFolder:
         own = {
             "frames_tracked": self.frames,
             "frames_untrusted": self.untrusted,
-            "frames_without_images": self._files[1].skipped if self._files else 0,
+            "frames_without_images": self._files.images.skipped if self._files else 0,
         }
-        record = {
-            "format": FORMAT,
-            "version": version("ksregnet"),
-            "started": self._started,
-            "outcome": outcome,
-            "pipeline": self._chain.pipeline.name,
-            "gadgets": [gadget.name for gadget in self._chain.gadgets],
-            "settings": self._chain.pipeline.values(),
-            "scan": self._chain.facts() | own,
-        }
-        partial = self.folder / f".{RECORD}.partial"
-        partial.write_text(json.dumps(record, indent=2) + "\n")
+        record = self._made_by | {"outcome": outcome, "scan": self._chain.facts() | own}
+        partial = self.folder / NEXT_RECORD
+        partial.touch()
+        with partial.open("r+") as file:
+            file.write(json.dumps(record, indent=2) + "\n")
+            file.truncate()
         partial.replace(self.folder / RECORD)
 
-
-def _outcome(error: BaseException | None) -> str:
-    if error is None:
-        return "complete"
-    if isinstance(error, KeyboardInterrupt):
-        return "interrupted"
-    return f"failed: {error if isinstance(error, InputError) else type(error).__name__}"
+    def _outcome(self, error: BaseException | None) -> str:
+        if error is None:
+            return "complete"
+        if isinstance(error, KeyboardInterrupt):
+            return "interrupted"
+        if not isinstance(error, InputError):
+            return f"failed: {getattr(error, 'strerror', None) or type(error).__name__}"
+        words = str(error)
+        for name, path in self._private.items():
+            words = words.replace(str(path), f"<{name}>").replace(path.name or str(path), f"<{name}>")
+        return f"failed: {words}"

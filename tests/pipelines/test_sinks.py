@@ -15,9 +15,10 @@ from ksregnet_core.settings import ChainSettings
 from ksregnet_core.stream.spokes import Timing
 from pipelines.chain import Chain
 from pipelines.loader import Pipeline
-from pipelines.sinks.image_file import MOST_WAITING, ImageFile
-from pipelines.sinks.run_folder import RunFolder, check_folder
+from pipelines.sinks.image_file import ImageFile
+from pipelines.sinks.run_folder import FILES, RunFolder, check_folder
 from pipelines.sinks.track_csv import read_track
+from pipelines.worker import MOST_WAITING
 
 CHAIN = Chain(Pipeline("test", ChainSettings(), ()))
 IMAGES = [to_image(np.ones((1, 4, 4)), Geometry((1, 4, 4), (1, 1, 1)), 1)]
@@ -54,7 +55,7 @@ def test_a_run_is_replaced_only_when_asked_and_only_by_another(tmp_path):
     assert (tmp_path / "report.html").read_text() == "old"
     with RunFolder(tmp_path, CHAIN, overwrite=True) as run:
         run.write(tracked())
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["images.h5", "notes.txt", "run.json", "track.csv"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == sorted([*FILES[:4], "notes.txt"])
 
 
 @pytest.mark.parametrize(
