@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -36,7 +37,7 @@ from simulators.phantom import PhantomScan
 from simulators.scan import NOISE_READOUTS
 from simulators.scanner import publish
 
-INHALE_MM, LEAD_IN, FRAMES = 15, 403, 14
+INHALE_MM, LEAD_IN, FRAMES = 15, 403, 32
 FIRST_SPOKE = 1 + NOISE_READOUTS
 
 
@@ -47,7 +48,7 @@ def phantom():
     scan.planned, scan.planning = scan.mask(), abs(scan.image()) ** 0.5  # at exhale, in another contrast
     scan.mask = lambda: scan.planned
     start_s = scan.sampler.lead_in_s
-    scan.body.breath_mm = lambda times_s: np.interp(times_s, [start_s, start_s + 0.5], [INHALE_MM, INHALE_MM - 8])
+    scan.body.breath_mm = lambda times_s: np.interp(times_s, [start_s, start_s + 0.9], [INHALE_MM, 0])
     return scan
 
 
@@ -142,6 +143,17 @@ def test_contours_planned_at_exhale_are_right_to_1_mm_after_a_lead_in_at_inhale(
     assert facts["contour_holds"] == {}
 
 
+def test_the_beam_comes_on_at_exhale_where_it_was_planned_and_the_images_say_so(phantom, scan, folder, monkeypatch):
+    monkeypatch.setattr(time, "monotonic", lambda: 0.0)  # so that no frame is stale on a busy machine
+    _, tracked, pictures = outputs(scan, contours=folder / "gtv.nii", planning_image=folder / "planning.nii")
+    breath_mm, beam = phantom.body.breath_mm(phantom.sampler.frame_times_s), np.array([each.beam for each in tracked])
+    assert not beam[breath_mm > 7].any()
+    assert beam[breath_mm < 2].all()
+    said = [(image.meta["beam"], image.meta["ImageComments"]) for at in (0, -1) for image in pictures[at].render()]
+    assert said == [("0", "BEAM HOLD")] * 2 + [("1", "BEAM ON")] * 2
+    assert not any(each.beam for each in outputs(scan, contours=folder / "gtv.nii")[1])
+
+
 def test_the_plan_stays_where_it_was_planned_and_holds_if_the_images_do_not_match(phantom, later, folder, tmp_path):
     noise = np.random.default_rng(0).random(phantom.geometry.shape)
     write_nifti(tmp_path / "noise.nii", noise, phantom.geometry)
@@ -155,7 +167,7 @@ def test_the_plan_stays_where_it_was_planned_and_holds_if_the_images_do_not_matc
 
 def test_an_rtstruct_drawn_on_the_exported_prior_is_not_held_and_on_any_other_it_is(scan, later, folder, tmp_path):
     drawn = draw_rtstruct(folder / "prior/dicom", tmp_path / "RS.dcm", [[40, 60], [48, 60], [48, 66], [40, 66]])
-    settings = {"contours": tmp_path / "RS.dcm", "structures": ' "läsion, links" '}
+    settings = {"contours": tmp_path / "RS.dcm", "structures": ' "la\u0308sion,\xa0links" '}
     plan, tracked, _ = outputs(later, prior=folder / "prior/prior.h5", **settings)
     assert plan.holds == {"Läsion, links": ""}
     assert np.linalg.norm(tracked[0].centres["Läsion, links"] - drawn) < 1
@@ -229,7 +241,7 @@ def test_what_the_stream_brings_twice_late_or_damaged_is_refused(phantom, later,
             outputs(scan, **settings)
 
 
-def test_images_tell_a_console_their_window_outline_and_beam(phantom, later, folder, at_inhale):
+def test_images_tell_a_console_their_window_and_outlines(phantom, later, folder, at_inhale):
     ring = at_inhale.copy()
     ring[tuple(np.argwhere(ring).mean(0).round().astype(int))] = False
     sent = with_images(later, contours_image({"g tv": ring}, phantom.geometry))
@@ -245,7 +257,6 @@ def test_images_tell_a_console_their_window_outline_and_beam(phantom, later, fol
     assert float(meta["WindowCenter"]) == pytest.approx(float(meta["WindowWidth"]) / 2, rel=1e-4)
     assert tuple(map(float, meta["ImageColumnDir"])) == phantom.geometry.phase_dir
     assert list(map(float, masks.meta["centres_mm"])) == tracked[0].centres["g tv"].tolist()
-    assert meta["beam"] == masks.meta["beam"] == str(int(tracked[0].beam))
 
 
 def test_simpleitk_makes_the_exported_frame_from_the_prior_and_the_field(phantom, later, folder, run):
@@ -270,7 +281,7 @@ def test_an_export_replaces_nothing_and_a_refused_one_leaves_nothing(folder, run
     write_scan(tmp_path / "short.h5", later)
     cases = {
         "already exists": ("export", run, "--frame", 0, "--out", tmp_path),
-        "no images of frame 14": ("export", run, "--frame", FRAMES, "--out", tmp_path / "new"),
+        "no images of frame 32": ("export", run, "--frame", FRAMES, "--out", tmp_path / "new"),
         "39 spokes end within the lead-in": ("prior", tmp_path / "short.h5", "--out", tmp_path / "new"),
     }
     for words, line in cases.items():

@@ -1,6 +1,7 @@
 """Which kind of contour file this is, and which of its structures the user wants."""
 
 import logging
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -75,10 +76,15 @@ def _only_contour_file(folder: Path) -> Path:
 
 
 def _meant(name: str, entries: dict[str, Entry], path: Path | str) -> str:
-    alike = [name] if name in entries else [each for each in entries if each.casefold() == name.strip().casefold()]
+    alike = [name] if name in entries else [each for each in entries if _plain(each) == _plain(name)]
     if len(alike) != 1:
         raise InputError(f"{path} has no structure `{name}`. It has {_listed(list(entries))}")
     return alike[0]
+
+
+def _plain(name: str) -> str:
+    """What is left of a name however it was typed: in any case, with any spaces, its accents composed or not."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def _all_regions(entries: dict[str, Entry], path: Path | str) -> list[str]:
