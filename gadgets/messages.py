@@ -37,6 +37,7 @@ class Series(IntEnum):
     FIELD = 4
     COIL_MAPS = 5
     COARSE_FIELD = 6
+    GATE = 7
 
 
 @dataclass(frozen=True, eq=False)

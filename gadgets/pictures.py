@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gadgets.messages import Gridded, Motion, Series, Tracked, beam_meta
+from gadgets.messages import GateBoundary, Gridded, Motion, Series, Tracked, beam_meta
 from ksregnet_core.formats import console, dicom_export
 from ksregnet_core.formats.images import to_image
 from ksregnet_core.formats.messages import Image
-from ksregnet_core.geometry import Geometry
+from ksregnet_core.geometry import Geometry, Shape, central
 from ksregnet_core.prior.model import Prior
 
 if TYPE_CHECKING:
@@ -90,6 +90,12 @@ class Painter:
         window = self._window if series in MAGNITUDES else {} if series is Series.FIELD else console.window_meta(0, 1)
         display = console.display_meta(geometry, f"KSREGNET_{series.name}")
         return _labelled(array[..., z, y, x], geometry, series, meta | display | window)
+
+
+def gate_image(gate: GateBoundary, shape: Shape) -> Image:
+    """The share of each voxel that is within the gate, cropped to `shape`."""
+    shown = gate.inside[central(shape, gate.inside.shape)]
+    return _labelled(shown, gate.geometry.resized(shape), Series.GATE, {"target": gate.target})
 
 
 def _labelled(array: np.ndarray, geometry: Geometry, series: Series, meta: dict[str, Any]) -> Image:

@@ -4,6 +4,7 @@ import multiprocessing
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain, count
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -14,31 +15,40 @@ from threadpoolctl import threadpool_limits
 
 from ksregnet.progress import Progress
 from ksregnet.report import conclude
+from ksregnet.report.run import Truth
+from ksregnet.view import live_view
 from ksregnet_core.formats.nifti import write_nifti
 from ksregnet_core.formats.zeromq import ScannerEnd, StreamBroken
+from ksregnet_core.gating.scoring import truly_outside
 from pipelines.run import run_scan
 from pipelines.sinks.run_folder import check_folder, holds_run
 from simulators.messages import scan_messages
 from simulators.phantom import PhantomScan
 from simulators.scanner import publish
 
-SCAN_2D: dict[str, Any] = {"spokes": 13}
-SCAN_3D: dict[str, Any] = {"spokes": 5, "acquisition": "stack-of-stars"}
+SCAN_2D: dict[str, Any] = {"spokes": 13, "prior_spokes": 403}
+SCAN_3D: dict[str, Any] = {"spokes": 5, "prior_spokes": 250, "acquisition": "stack-of-stars"}  # two breaths, to gate
 TARGET = "tumour"
 FREE_PORT = "tcp://127.0.0.1:0"
+WAIT_FOR_BROWSER_S = 15
 
 
-def demonstrate(out: Path, volume: bool, seconds: float) -> str:
+def demonstrate(out: Path, volume: bool, seconds: float, view: bool = False) -> str:
     """Returns the summary."""
     folder, options = free_folder(out), (SCAN_3D if volume else SCAN_2D) | {"duration": seconds}
     check_folder(folder, overwrite=False)
     with TemporaryDirectory() as scratch, _scanner(options) as scanner:
         phantom, contours = PhantomScan(**options), Path(scratch, f"{TARGET}.nii.gz")
         write_nifti(contours, phantom.mask(), phantom.geometry)
-        settings = {"contours": contours, "spokes": options["spokes"], "extra_images": "undersampled"}
-        with Progress("the phantom", len(phantom.sampler)) as progress:
+        settings = {name: options[name] for name in ("spokes", "prior_spokes")}
+        settings |= {"contours": contours, "contours_fit": True, "extra_images": "undersampled"}  # both at end-exhale
+        with (
+            live_view(view, WAIT_FOR_BROWSER_S) as page,
+            Progress("the phantom", len(phantom.sampler), page) as progress,
+        ):
             run_scan(scanner.recv(), folder, settings, watcher=progress)
-    return conclude(folder, {TARGET: phantom.truth})
+    outside = partial(truly_outside, phantom.truth, phantom.mask(), phantom.geometry)
+    return conclude(folder, Truth({TARGET: phantom.truth}, outside))
 
 
 def free_folder(wanted: Path) -> Path:

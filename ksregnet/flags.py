@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 from ksregnet_core.settings import GROUPS, Settings
 
 BOUNDS = {"ge": "from", "gt": "over", "le": "to"}
+View = Annotated[bool, typer.Option("--view", help="Serve a live page on loopback, and print its address.")]
 Command = Callable[..., None]
 Groups = Iterable[type[Settings]]
 

@@ -1,6 +1,7 @@
 """One live line on the terminal while a scan is tracked."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 from rich.console import Console
 from rich.live import Live
@@ -19,10 +20,10 @@ RECEIVED = ("spokes_received", "noise_readouts", "other_readouts", "repeated_rea
 
 
 class Progress(Watcher):
-    """For a `with` block. It is drawn by a thread of its own, and only on a terminal."""
+    """For a `with` block. It is drawn by a thread of its own, and only on a terminal. It tells `also` all it hears."""
 
-    def __init__(self, waiting_for: str, readouts: int | None = None) -> None:
-        self._waiting_for, self._readouts = waiting_for, readouts
+    def __init__(self, waiting_for: str, readouts: int | None = None, also: Watcher | None = None) -> None:
+        self._waiting_for, self._readouts, self._also = waiting_for, readouts, also or Watcher()
         self._chain: Chain | None = None
         self._latest: Tracked | None = None
         self._spinner = Spinner("dots")
@@ -38,10 +39,12 @@ class Progress(Watcher):
 
     def started(self, chain: Chain, readouts: int | None) -> None:
         self._chain, self._readouts = chain, readouts or self._readouts
+        self._also.started(chain, readouts)
 
     def saw(self, message: object) -> None:
         if isinstance(message, Tracked):
             self._latest = message
+        self._also.saw(message)
 
     def __rich__(self) -> Table:
         facts = self._chain.facts() if self._chain else {}
@@ -56,8 +59,13 @@ class Progress(Watcher):
             where = "".join(f" at ({x:.1f}, {y:.1f}, {z:.1f}) mm" for x, y, z in list(tracked.centres.values())[:1])
             skipped = f", {facts['frames_skipped']} skipped" if facts["frames_skipped"] else ""
             return f"frame {tracked.timing.frame}{where}{'' if tracked.trusted else ', UNTRUSTED'}{skipped}"
-        if "lead_in_spokes" not in facts:
-            return f"waiting for {self._waiting_for}"
-        if facts["spokes_received"] < facts["lead_in_spokes"]:
-            return f"lead-in: {facts['spokes_received']:,} spokes"
-        return "making the prior"
+        return stage_words(facts, self._waiting_for)
+
+
+def stage_words(facts: Mapping[str, Any], waiting_for: str) -> str:
+    """What a chain with these facts is doing, before its first frame."""
+    if "lead_in_spokes" not in facts:
+        return f"waiting for {waiting_for}"
+    if facts["spokes_received"] < facts["lead_in_spokes"]:
+        return f"lead-in: {facts['spokes_received']:,} spokes"
+    return "making the prior"

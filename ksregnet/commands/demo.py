@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from ksregnet.flags import View
+
 
 def demo(
     volume: Annotated[bool, typer.Option("--3d", help="Track a volume, from a stack-of-stars.")] = False,
@@ -12,6 +14,7 @@ def demo(
         "ksregnet-demo"
     ),
     seconds: Annotated[float, typer.Option(min=0.5, max=3600, help="How long to track, after the lead-in.")] = 15,
+    view: View = False,
 ) -> None:
     """Track a tumour in the breathing phantom, streamed live over ZeroMQ, and write a report."""
     from ksregnet.demonstration import demonstrate
@@ -19,4 +22,4 @@ def demo(
     typer.echo(
         f"Scanning the {'3D' if volume else '2D'} phantom: a lead-in for the prior, then {seconds:g} s of tracking."
     )
-    typer.echo(demonstrate(out, volume, seconds))
+    typer.echo(demonstrate(out, volume, seconds, view))

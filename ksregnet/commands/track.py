@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ksregnet.flags import given, with_groups
+from ksregnet.flags import View, given, with_groups
 from ksregnet.publishing import PublishOpenIGTLink, PublishZeroMQ
 from ksregnet_core.gating.settings import GateSettings
 from ksregnet_core.settings import GROUPS
@@ -21,6 +21,7 @@ def track(
     group: Annotated[str | None, typer.Option(help="The HDF5 group to read, if the file holds several scans.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run that the folder holds.")] = False,
     report: Annotated[bool, typer.Option(help="Write report.html and animation.gif after the scan.")] = True,
+    view: View = False,
     publish_zeromq: PublishZeroMQ = None,
     publish_openigtlink: PublishOpenIGTLink = None,
     **settings: Any,
@@ -28,10 +29,15 @@ def track(
     """Track a radial scan, from a file or live. A flag overrides the pipeline's property of the same name."""
     from ksregnet.progress import Progress
     from ksregnet.report import conclude
+    from ksregnet.view import live_view
     from pipelines.run import run_scan
     from pipelines.sinks.publisher import Publisher
 
-    with Publisher(publish_zeromq, publish_openigtlink) as publisher, Progress(source) as progress:
+    with (
+        Publisher(publish_zeromq, publish_openigtlink) as publisher,
+        live_view(view) as page,
+        Progress(source, also=page) as progress,
+    ):
         options: dict[str, Any] = {"pipeline": pipeline, "group": group, "overwrite": overwrite}
         run_scan(source, out, given(settings), **options, watcher=progress, publisher=publisher)
     typer.echo(conclude(out, page=report))

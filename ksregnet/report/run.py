@@ -1,32 +1,47 @@
-"""A run folder, read back."""
+"""A run folder, read back. It may have been cut off at any point."""
 
+from array import array
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pipelines.sinks.run_folder import TRACK, read_record
-from pipelines.sinks.track_csv import read_track
+from ksregnet_core.errors import InputError
+from ksregnet_core.gating import scoring
+from pipelines.sinks.beam_log import read_decisions
+from pipelines.sinks.rows import read_rows
+from pipelines.sinks.run_folder import BEAM, TRACK, read_record
 
-Truth = Mapping[str, Callable[[np.ndarray], np.ndarray]]  # by structure: from times (frame,) to (frame, LPS)
+TG76_MS = 500  # the latency that AAPM TG-76 allows a system that follows breathing
+NUMBERS = ("frame", "time_s", "trusted", "compute_ms", "age_ms", "x_mm", "y_mm", "z_mm")
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What a phantom knows."""
+
+    centres: Mapping[str, scoring.Course]  # by structure: from times (n,) to (n, LPS)
+    outside: Callable[[float, float], scoring.Course]  # from the gate's margin in mm and limit, to `truly_outside`
 
 
 @dataclass(frozen=True)
 class Trace:
-    """One structure's centre, in LPS millimetres: in the prior, and (frame, 3) as tracked and as it truly was."""
+    """One structure's centre, in LPS millimetres: as planned, and (frame, 3) as tracked and as it truly was."""
 
     name: str
-    prior: np.ndarray
+    planned: np.ndarray
     tracked: np.ndarray
     true: np.ndarray | None
 
     def errors_mm(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """Each frame's distance from the truth: with tracking, and with the contour left where it was drawn."""
+        """Each frame's distance from the truth: with tracking, and with the contour left where it was planned."""
         if self.true is None:
             return None
-        return np.linalg.norm(self.tracked - self.true, axis=1), np.linalg.norm(self.prior - self.true, axis=1)
+        return np.linalg.norm(self.tracked - self.true, axis=1), np.linalg.norm(self.planned - self.true, axis=1)
 
 
 @dataclass(frozen=True)
@@ -40,28 +55,31 @@ class Run:
     trusted: np.ndarray
     compute_ms: np.ndarray
     age_ms: np.ndarray
-    reasons: list[str]
+    doubts: Counter[str]  # untrusted frames, by reason
     traces: list[Trace]
+    spells: list[scoring.Spell]
+    duty_cycle: float | None
+    score: scoring.Score | None
 
     @classmethod
     def read(cls, folder: Path, truth: Truth | None = None) -> "Run":
-        record, rows, truth = read_record(folder), read_track(folder / TRACK), truth or {}
-        priors = record["scan"].get("prior_centres_mm", {})
-        step = len(priors) or 1
-        frames, times_s, trusted, compute_ms, age_ms = _columns(
-            rows[::step], "frame", "time_s", "trusted", "compute_ms", "age_ms"
-        )
+        record, true = read_record(folder), truth.centres if truth else {}
+        scan = record["scan"]
+        planned = scan.get("planned_centres_mm", scan.get("prior_centres_mm", {}))
+        table, doubts = _table(folder / TRACK, len(planned) or 1)
+        frames, times_s, trusted, compute_ms, age_ms = table[:, 0, :5].T
         traces = [
-            Trace(
-                name,
-                np.array(prior),
-                _columns(rows[index::step], "x_mm", "y_mm", "z_mm").T,
-                truth[name](times_s) if name in truth else None,
-            )
-            for index, (name, prior) in enumerate(priors.items())
+            Trace(name, np.array(centre), table[:, number, 5:], true[name](times_s) if name in true else None)
+            for number, (name, centre) in enumerate(planned.items())
         ]
-        reasons = [row["reason"] for row in rows[::step] if row["reason"]]
-        return cls(folder, record, frames, times_s, trusted == 1, compute_ms, age_ms, reasons, traces)
+        decisions = read_decisions(folder / BEAM) if (folder / BEAM).exists() else []
+        score = None
+        if truth and scan.get("gate_target"):
+            outside = truth.outside(scan["gate_margin_mm"], record["settings"]["gate_percent"] / 100)
+            score = scoring.score(decisions, outside)
+        spells = scoring.spells(decisions)
+        beam = spells, scoring.duty_cycle(decisions) if spells else None, score
+        return cls(folder, record, frames, times_s, trusted == 1, compute_ms, age_ms, doubts, traces, *beam)
 
     @property
     def scan(self) -> dict[str, Any]:
@@ -72,6 +90,33 @@ class Run:
         """From one frame to the next, skipped ones included."""
         return float(np.ptp(self.times_s) / np.ptp(self.frames)) if len(self.frames) > 1 else None
 
+    @property
+    def target(self) -> Trace | None:
+        """The gate's, or else the first structure."""
+        return next(iter([one for one in self.traces if one.name == self.scan.get("gate_target")] + self.traces), None)
 
-def _columns(rows: list[dict[str, str]], *names: str) -> np.ndarray:
-    return np.array([[float(row[name]) for row in rows] for name in names])
+    def range_mm(self, trace: Trace) -> np.ndarray | None:
+        """From end to end along L, P and S, in trusted frames."""
+        return np.ptp(trace.tracked[self.trusted], axis=0) if self.trusted.any() else None
+
+    @cached_property
+    def holds(self) -> dict[str, np.ndarray]:
+        """The length in seconds of each hold, by its reason, with the reason that took longest first."""
+        lengths: dict[str, list[float]] = {}
+        for spell in self.spells:
+            if spell.reason:
+                lengths.setdefault(spell.reason, []).append(spell.stop_s - spell.start_s)
+        return {reason: np.array(lengths[reason]) for reason in sorted(lengths, key=lambda one: -sum(lengths[one]))}
+
+
+def _table(path: Path, structures: int) -> tuple[np.ndarray, Counter[str]]:
+    """(frame, structure, `NUMBERS`), and the reasons for doubt. A frame whose rows were cut off is left out."""
+    numbers, doubts = array("d"), Counter[str]()
+    for count, row in enumerate(read_rows(path), 1):
+        numbers.extend(float(row[name] or "nan") for name in NUMBERS)
+        if row["trusted"] == "0" and count % structures == 0:
+            doubts[row["reason"]] += 1
+    size = structures * len(NUMBERS)
+    if len(numbers) < size:
+        raise InputError(f"{path} holds no frame")
+    return np.frombuffer(numbers)[: len(numbers) // size * size].reshape(-1, structures, len(NUMBERS)), doubts

@@ -1,12 +1,15 @@
 """A run in a few lines of words."""
 
-from collections import Counter
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from ksregnet.report.run import Run, Trace
+from ksregnet.report.run import TG76_MS, Run, Trace
 
 NOTED_DELAY_S = 0.5
+BLURRING_LEAD_IN_S = 2.0  # half a breath
+MOST_REASONS = 3
 NOTED = {  # a count in the run's record: what it counts, and what became of them
     "lost_readouts": ("readout", "lost on the way here (gaps in scan_counter)"),
     "repeated_readouts": ("readout", "passed over for coming twice or too late"),
@@ -15,40 +18,84 @@ NOTED = {  # a count in the run's record: what it counts, and what became of the
     "frames_without_images": ("frame", "tracked without images, which could not be written fast enough"),
     "spokes_left_over": ("spoke", "left over after the last frame"),
 }
+OUTCOMES = {"complete": "", "running": "was killed, or is still going on", "interrupted": "was interrupted"}
 
 
 def summary(run: Run) -> list[str]:
     median, slow = np.percentile(run.compute_ms, [50, 99])
     return [
-        f"Tracked {counted(len(run.frames), 'frame')}: {scan_words(run)}.",
-        *(f"{trace.name}: {_trace_words(trace)}." for trace in run.traces),
+        f"Tracked {counted(len(run.frames), 'frame')}: {scan_words(run.scan)}.",
+        *(f"{trace.name}: {_trace_words(run, trace)}." for trace in run.traces),
+        *_beam_lines(run),
         f"Last spoke to position: {median:.1f} ms at the median, {slow:.1f} ms at p99. "
-        f"Median age: {np.median(run.age_ms):.0f} ms.",
+        f"Median age: {np.median(run.age_ms):.0f} ms; {age_words(run)}.",
         *notes(run),
     ]
 
 
-def scan_words(run: Run) -> str:
-    scan = run.scan
+def scan_words(scan: Mapping[str, Any]) -> str:
     size = " × ".join(str(side) for side in scan["shape"][::-1] if side > 1)
     return f"{scan['acquisition']}, {size}, {counted(scan['coils'], 'coil')}, {scan['spokes_per_frame']} spokes a frame"
 
 
+def age_words(run: Run) -> str:
+    late = int(np.count_nonzero(run.age_ms > TG76_MS))
+    return f"{counted(late, 'frame') if late else 'none'} over the {TG76_MS} ms that AAPM TG-76 allows"
+
+
 def notes(run: Run) -> list[str]:
     """Everything that was lost, skipped or doubted."""
-    lines = [f"{counted(run.scan[name], thing)} {fate}." for name, (thing, fate) in NOTED.items() if run.scan.get(name)]
+    outcome = OUTCOMES.get(run.record["outcome"], "failed")  # its cause may name a patient's files
+    lines = [f"The run {outcome}: this covers the frames that it wrote."] if outcome else []
+    lines += [f"{counted(run.scan[key], thing)} {fate}." for key, (thing, fate) in NOTED.items() if run.scan.get(key)]
     if (behind_s := np.ptp(run.age_ms - run.compute_ms) / 1000) > NOTED_DELAY_S:
         lines.append(f"Spokes came up to {behind_s:.1f} s later than the scanner's clock says; the age counts that.")
-    return lines + [
-        f"{counted(count, 'frame')} untrusted: {why}." for why, count in Counter(run.reasons).most_common(5)
-    ]
+    lines += [f"{counted(count, 'frame')} untrusted: {why}." for why, count in run.doubts.most_common(MOST_REASONS)]
+    if risks := _risks_of_an_ungated_prior(run):
+        lines.append(f"The prior was not gated at end-exhale: {'; and '.join(risks)}.")
+    return lines
 
 
 def counted(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
-def _trace_words(trace: Trace) -> str:
+def percent(share: float | None) -> str:
+    """Only all is 100, and only none is 0."""
+    if share is None:
+        return "–"
+    return f"{np.clip(round(100 * share, 1), 0.1 * (share > 0), 100 - 0.1 * (share < 1)):g}"
+
+
+def _risks_of_an_ungated_prior(run: Run) -> list[str]:
+    if run.scan["prior_gated"]:
+        return []
+    risks, settings = [], run.record["settings"]
+    lead_in_s = run.times_s[0] - (run.frames[0] + 0.5) * (run.period_s or 0)
+    if run.scan["lead_in_spokes"] and lead_in_s > BLURRING_LEAD_IN_S:
+        risks.append(f"it is blurred if the patient breathed during the {lead_in_s:.0f} s of the lead-in")
+    by_coordinates = run.scan.get("contour_holds") or settings.get("contours_fit")
+    if by_coordinates and not settings.get("planning_image") and run.target and run.target.true is None:
+        risks.append("contours that were not drawn on it can be off by a whole breath")
+    return risks
+
+
+def _trace_words(run: Run, trace: Trace) -> str:
     if errors := trace.errors_mm():
         return f"mean error {errors[0].mean():.2f} mm, against {errors[1].mean():.2f} mm without tracking"
-    return f"moved up to {np.linalg.norm(trace.tracked - trace.prior, axis=1).max():.1f} mm from its place in the prior"
+    if (range_mm := run.range_mm(trace)) is None:
+        return "no frame is trusted"
+    return "range of motion {:.1f} mm left-right, {:.1f} mm front-back, {:.1f} mm head-foot".format(*range_mm)
+
+
+def _beam_lines(run: Run) -> list[str]:
+    if run.duty_cycle is None:
+        return []
+    plane = " (in-plane only)" if run.scan.get("gate_in_plane") and run.scan.get("gate_target") else ""
+    lines = [f"Beam on for {percent(run.duty_cycle)}% of the time{plane}."]
+    lines += [f"  Held for {held.sum():.1f} s: {why}." for why, held in list(run.holds.items())[:MOST_REASONS]]
+    if score := run.score:
+        sides = {"inside": score.on_while_inside, "outside": score.on_while_outside}
+        shares = [f"{percent(on)}% of the time that it was {side}" for side, on in sides.items() if on is not None]
+        lines.append(f"Against the target's true place, the beam was on for {', and '.join(shares)} the gate.")
+    return lines

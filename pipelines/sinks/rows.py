@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 FORMULA_STARTS = tuple("=+-@\t\r'")  # a spreadsheet would run such a cell; the apostrophe makes the rule reversible
@@ -12,13 +12,12 @@ def as_text(name: str) -> str:
     return f"'{name}" if name.startswith(FORMULA_STARTS) else name
 
 
-def read_rows(path: Path, *text_columns: str) -> list[dict[str, str]]:
+def read_rows(path: Path, *text_columns: str) -> Iterator[dict[str, str]]:
     """The rows, with `as_text` undone in those of the named columns that the file has."""
     with path.open(newline="", encoding="utf-8") as file:
-        return [
-            row | {name: row[name].removeprefix("'") for name in text_columns if name in row}
-            for row in csv.DictReader(file)
-        ]
+        for row in csv.DictReader(file):
+            if None not in row.values():  # a power cut can leave half a row
+                yield row | {name: row[name].removeprefix("'") for name in text_columns if name in row}
 
 
 class RowFile:

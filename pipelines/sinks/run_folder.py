@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from gadgets.messages import Pictures, Tracked
+from gadgets.messages import GateBoundary, Pictures, Tracked
+from gadgets.pictures import gate_image
 from ksregnet_core.errors import InputError
 from ksregnet_core.gating.decision import Decision
 from pipelines.chain import Chain
@@ -89,6 +90,8 @@ class RunFolder:
             self.untrusted += not message.trusted
         elif isinstance(message, Decision) and self._files:
             self._files.beam.write(message)
+        elif isinstance(message, GateBoundary):
+            self.write(Pictures(lambda: [gate_image(message, self._chain.facts()["shape"])]))
         elif isinstance(message, Pictures):
             (self._files.images.write if self._files else self._early.append)(message)
 

@@ -17,7 +17,7 @@ COLUMNS = (
 
 def read_track(path: Path) -> list[dict[str, str]]:
     """The rows, with each structure's name as it was given."""
-    return read_rows(path, "structure", "target")
+    return list(read_rows(path, "structure", "target"))
 
 
 class TrackCsv(RowFile):

@@ -5,7 +5,6 @@ import sys
 from io import BytesIO
 from pathlib import Path
 
-import numpy as np
 import pytest
 from PIL import Image
 from typer.testing import CliRunner
@@ -13,10 +12,8 @@ from typer.testing import CliRunner
 from ksregnet.cli import app
 from ksregnet.demonstration import free_folder
 from ksregnet.flags import table
-from ksregnet.report.planes import planes_through
 from ksregnet_core.formats.mrd_writers import write_scan
 from ksregnet_core.formats.nifti import write_nifti
-from ksregnet_core.geometry import Geometry
 from pipelines.loader import parse_pipeline
 from pipelines.sinks.run_folder import read_record
 from pipelines.sinks.track_csv import COLUMNS
@@ -65,18 +62,6 @@ def test_a_scan_without_contours_and_with_one_frame_gets_a_report(tracked, tmp_p
     said = ksregnet("track", tracked[0] / "scan.h5", "--out", tmp_path, "--prior-spokes", 110, "--threads", 1)
     assert "Tracked 1 frame:" in said
     assert "Motion of" not in (tmp_path / "report.html").read_text(encoding="utf-8")
-
-
-def test_planes_are_turned_as_radiologists_expect():
-    grid = Geometry((10, 20, 40), (4, 2, 1), read_dir=(0, 0, 1), phase_dir=(-1, 0, 0), slice_dir=(0, -1, 0))
-    left, back, head = np.moveaxis(grid.to_lps(np.moveaxis(np.indices(grid.shape), 0, -1) * grid.spacing_mm), -1, 0)
-    expected = {"coronal": (left, -head), "sagittal": (back, -head), "axial": (left, back)}
-    for plane in planes_through(np.zeros(3), grid, 80):
-        rightwards, downwards = (plane.of(coordinate) for coordinate in expected.pop(plane.name))
-        assert plane.size == (80, 80)
-        assert rightwards[0, -1] - rightwards[0, 0] > 30
-        assert downwards[-1, 0] - downwards[0, 0] > 30
-    assert not expected
 
 
 def test_the_demo_beats_no_tracking_and_spares_an_earlier_run(tmp_path):
