@@ -103,9 +103,10 @@ class FaultSettings(Settings):
     cut_at: float | None = Field(None, ge=-DAY_S, le=DAY_S, description=f"Fault: cut the connection, {AFTER}")
 
 
-class LimitSettings(Settings):
-    """What an MRD server's answer must meet."""
+class ServerTestSettings(Settings):
+    """A test of an MRD server, and what its answer must meet."""
 
+    send_mask: bool = Field(True, description="mrd://, phantom: send the tumour's mask, for a server that has none.")
     max_error_mm: float | None = Field(None, gt=0, description="mrd://, phantom: the limit on the mean position error.")
     max_latency_ms: float | None = Field(
         None, gt=0, description="mrd://: the limit on the 99th percentile of the round trip."

@@ -1,28 +1,92 @@
 """`ksregnet bench`."""
 
+from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from ksregnet_core.errors import InputError
+
+SPOKES, SOAK_SPOKES = 13, 130
+
+
+class Part(StrEnum):
+    ENGINE = "engine"
+    INTERFACES = "interfaces"
+    SOAK = "soak"
+
 
 def bench(
+    parts: Annotated[list[Part] | None, typer.Argument(help="What to measure. Default: engine and interfaces.")] = None,
     slices: Annotated[list[int] | None, typer.Option(min=1, max=64, help="Repeatable. Default: 1 and 32.")] = None,
-    coils: Annotated[list[int] | None, typer.Option(min=1, max=64, help="Repeatable. Default: 1, 8 and 32.")] = None,
+    coils: Annotated[
+        list[int] | None, typer.Option(min=1, max=64, help="Repeatable. Default: 1, 8 and 32; for interfaces, 8.")
+    ] = None,
     matrix: Annotated[int, typer.Option(min=32, max=512)] = 256,
-    spokes: Annotated[int, typer.Option(min=1, max=1000, help="Spokes a slice in each frame.")] = 13,
-    frames: Annotated[int | None, typer.Option(min=1, help="Frames to time. Default: 500, and 50 in 3D.")] = None,
+    spokes: Annotated[
+        int | None, typer.Option(min=1, max=1000, help="Spokes a slice in each frame. Default: 13; for the soak, 130.")
+    ] = None,
+    frames: Annotated[
+        int | None, typer.Option(min=1, help="Frames to time. Default: 500, 50 in 3D, and 150 for interfaces.")
+    ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
-    threads: Annotated[int | None, typer.Option(min=1, help="Default: as for track.")] = None,
+    threads: Annotated[int | None, typer.Option(min=1, help="For the engine. Default: as for track.")] = None,
+    mrd: Annotated[
+        list[str] | None, typer.Option(help="Repeatable. Interfaces: also time the server at this mrd:// address.")
+    ] = None,
+    soak_seconds: Annotated[float, typer.Option(min=10, max=80_000, help="The length of the soak's scan.")] = 3640,
 ) -> None:
-    """Time tracking on this machine, beside the paper's chain. Run it when nothing else is busy."""
+    """Time tracking beside the paper's chain, time the interfaces, or soak the server. Let nothing else be busy."""
+    parts = parts or [Part.ENGINE, Part.INTERFACES]
+    if mrd and Part.INTERFACES not in parts:
+        raise InputError("--mrd is for `ksregnet bench interfaces`")
+    if Part.ENGINE in parts:
+        _engine(matrix, slices or [1, 32], coils or [1, 8, 32], spokes or SPOKES, frames, device, threads)
+    if Part.INTERFACES in parts:
+        for count in coils or [8]:
+            _interfaces(matrix, count, spokes or SPOKES, frames or 150, device, mrd or [])
+    if Part.SOAK in parts:
+        _soak(soak_seconds, spokes or SOAK_SPOKES, device)
+
+
+def _engine(
+    matrix: int, slices: list[int], coils: list[int], spokes: int, frames: int | None, device: str, threads: int | None
+) -> None:
     from ksregnet.benchmark.engine import Case, compare
 
     print("Milliseconds from the last spoke, as median / 99th percentile.")
-    for case in (Case(matrix, depth, count, spokes) for depth in slices or (1, 32) for count in coils or (1, 8, 32)):
+    for case in (Case(matrix, depth, count, spokes) for depth in slices for count in coils):
         ours, paper = compare(case, frames or (500 if case.slices == 1 else 50), device, threads)
         print(f"\n{matrix} x {matrix} x {case.slices}, coils {case.coils}, spokes {spokes}, on {ours.device}")
         for name, timing in (("iterated", ours), ("paper", paper)):
-            position, image = ("{:8.2f} /{:8.2f}".format(*pair) for pair in (timing.position_ms, timing.image_ms))
+            position, image = map(_pair, (timing.position_ms, timing.image_ms))
             print(f"  {name:9} position {position}   image {image}   peak memory {timing.peak_mb:5.0f} MB")
         split = "".join(f"; {stage} {ms:.2f}" for stage, ms in ours.stages_ms.items())
         print(f"  {paper.image_ms[0] / ours.image_ms[0]:.1f} times faster{split}", flush=True)
+
+
+def _interfaces(matrix: int, coils: int, spokes: int, frames: int, device: str, others: list[str]) -> None:
+    from ksregnet.benchmark.interfaces import measure
+
+    print(f"\nInterfaces: {matrix} x {matrix}, coils {coils}, spokes {spokes}.")
+    print("Milliseconds from a frame's last spoke, as median / 99th percentile.", flush=True)
+    for row in measure(matrix, coils, spokes, frames, device, others):
+        added = f"   adds {_pair(row.added_ms)}" if row.added_ms else ""
+        print(f"  {row.interface:22} to {row.until:14} {row.frames:4} frames {_pair(row.taken_ms)}{added}", flush=True)
+
+
+def _soak(seconds: float, spokes: int, device: str) -> None:
+    from ksregnet.benchmark.serving import own_server
+    from ksregnet.benchmark.soak import soak
+
+    print(f"\nSoak: {seconds:g} s of scan, flat out through the server, with {spokes} spokes a frame.", flush=True)
+    with own_server(device) as (address, pid):
+        result = soak(address, pid, seconds, spokes)
+    print(f"  {result.spokes:,} spokes in {result.seconds:.0f} s.", *result.verdict.lines[:1])
+    print("  The server's memory through the scan, in MB:", *(f"{mb:.0f}" for mb in result.memory_mb))
+    if result.verdict.failures:
+        raise InputError("; ".join(result.verdict.failures))
+
+
+def _pair(ms: tuple[float, float]) -> str:
+    return f"{ms[0]:8.2f} /{ms[1]:8.2f}"

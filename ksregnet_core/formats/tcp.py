@@ -19,6 +19,7 @@ from ksregnet_core.formats import wire
 from ksregnet_core.formats.messages import Close, Message
 
 SCHEME, LOOPBACK, DEFAULT_PORT = "mrd://", "127.0.0.1", 9002
+NODE_PORT = 18000  # of a node that Gadgetron dials
 STALL_S = 10.0  # for each part of a message, or each MiB of a larger one, to come or go
 RECEIVE_BYTES = 256 * 1024
 KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 5}  # a machine that is gone is noticed in 10 s
@@ -32,7 +33,7 @@ class ConnectionBroken(InputError):
 class Connection:
     """Takes over a connected socket. One thread may receive, while any number send.
 
-    `peer` names the other end in errors. It may be silent between messages for `idle_s`, which can be changed.
+    `peer` names the other end in errors. It may be silent between messages for `idle_s`.
     """
 
     def __init__(
@@ -60,6 +61,10 @@ class Connection:
         """The peer's messages, up to and including `Close`."""
         while not self.finished:
             yield self.receive()
+
+    def expect_within(self, idle_s: float) -> None:
+        """Change `idle_s`, and count from now."""
+        self._silent_s, self.idle_s = 0.0, idle_s
 
     def receive(self) -> Message:
         """The next message. Bytes that are not MRD raise `InputError`, as a broken connection does."""
@@ -155,8 +160,8 @@ class Connection:
         return bool(poller.poll(None if timeout_s == math.inf else 1000 * max(timeout_s, 0)))
 
 
-def connect(address: str, timeout_s: float) -> Connection:
-    """Dial the server at `mrd://HOST[:PORT]`. It has `timeout_s` to answer, and to take each message."""
+def host_and_port(address: str, default_port: int = DEFAULT_PORT) -> tuple[str, int]:
+    """Of `mrd://HOST[:PORT]`."""
     try:
         parts = urlsplit(address)
         host, port = parts.hostname, parts.port
@@ -164,8 +169,13 @@ def connect(address: str, timeout_s: float) -> Connection:
         host = None
     if not host or not address.startswith(SCHEME) or parts.path.strip("/"):
         raise InputError(f"`{address}` is not an address like {SCHEME}{LOOPBACK}:{DEFAULT_PORT}")
+    return host, default_port if port is None else port
+
+
+def connect(address: str, timeout_s: float) -> Connection:
+    """Dial the server at `mrd://HOST[:PORT]`. It has `timeout_s` to answer, and to take each message."""
     try:
-        connected = socket.create_connection((host, DEFAULT_PORT if port is None else port), timeout_s)
+        connected = socket.create_connection(host_and_port(address), timeout_s)
     except (OSError, UnicodeError) as error:
         raise ConnectionBroken(f"cannot connect to {address}: {getattr(error, 'strerror', '') or error}") from None
     return Connection(connected, "the server", stall_s=timeout_s)

@@ -6,21 +6,27 @@ other gadgets take windows from a backlog, which is where `late_frames` acts.
 
 import math
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ksregnet_core.formats.messages import Close
+from gadgets.messages import Gridded, Motion
+from ksregnet_core.formats.messages import Acquisition, Close, Image, Waveform
 from ksregnet_core.stream.spokes import Spokes
 from pipelines.chain import Chain, Sink, flow
 
 BACKLOG_BYTES, BACKLOG_MESSAGES = 256 * 2**20, 4096  # past either, the source is made to wait
 CLOCK_DRIFT = 1e-4  # how much faster our clock may run than the scanner's
+REPLAY_PACE = 0.8  # a scan that has come in less than this share of its own duration is not being measured now
 
 
-def feed_live(receive: Callable[[], Sequence[object]], chain: Chain, sink: Sink) -> None:
-    """Run the scan to its `Close`. `receive` gives the waiting messages, and returns soon if there are none."""
-    backlog = Backlog(chain)
+def feed_live(receive: Callable[[], Sequence[object]], chain: Chain, sink: Sink, replays: bool = False) -> None:
+    """Run the scan to its `Close`. `receive` gives the waiting messages, and returns soon if there are none.
+
+    With `replays`, the source may be a client that sends a file flat out. Unless `late_frames` is set, that loses none.
+    """
+    backlog = Backlog(chain, replays and not chain.pipeline.settings.late_frames)
     intake = threading.Thread(target=_take_in, args=(receive, chain, backlog), name="intake", daemon=True)
     intake.start()
     try:
@@ -60,13 +66,15 @@ class Transit:
     def timed(self, spokes: Spokes) -> Spokes:
         lag_s = spokes.timing.arrived_s - spokes.timing.end_s * (1 + CLOCK_DRIFT)
         self._least_lag_s = min(self._least_lag_s, lag_s)
-        return replace(spokes, timing=replace(spokes.timing, transit_s=lag_s - self._least_lag_s))
+        transit_s = max(lag_s - self._least_lag_s, spokes.timing.transit_s)  # an earlier node may know of more
+        return replace(spokes, timing=replace(spokes.timing, transit_s=transit_s))
 
 
 class Backlog:
     """Messages that wait for the second gadget. With `late_frames=skip`, a new frame pushes out a waiting one."""
 
-    def __init__(self, chain: Chain) -> None:
+    def __init__(self, chain: Chain, by_pace: bool = False) -> None:
+        self._by_pace, self._start_s = by_pace, time.monotonic()
         self._facts = chain.host_facts
         self._facts["late_frames"] = chain.pipeline.settings.late_frames or "skip"
         self._waiting: deque[object] = deque()
@@ -77,11 +85,16 @@ class Backlog:
 
     def put(self, message: object) -> None:
         with self._changed:
+            now_s = time.monotonic()
+            if self._by_pace and isinstance(message, Spokes):
+                replayed = now_s - self._start_s < REPLAY_PACE * message.timing.end_s
+                self._facts["late_frames"] = "keep" if replayed else "skip"
             if _frame_bytes(message) and self._facts["late_frames"] == "skip":
                 self._skip_waiting_frames()
             self._changed.wait_for(lambda: self.abandoned or self._has_room())
+            self._start_s += time.monotonic() - now_s  # holding the source back says nothing of its pace
             self._waiting.append(message)
-            self._bytes += _frame_bytes(message)
+            self._bytes += _held_bytes(message)
             self._changed.notify_all()
 
     def get(self) -> object:
@@ -90,7 +103,7 @@ class Backlog:
             self._changed.wait_for(lambda: self._waiting or self._error)
             if self._error:
                 raise self._error
-            self._bytes -= _frame_bytes(self._waiting[0])
+            self._bytes -= _held_bytes(self._waiting[0])
             self._changed.notify_all()
             return self._waiting.popleft()
 
@@ -111,11 +124,18 @@ class Backlog:
     def _skip_waiting_frames(self) -> None:
         others = deque(message for message in self._waiting if not _frame_bytes(message))
         self._facts["frames_skipped"] += len(self._waiting) - len(others)
-        self._waiting, self._bytes = others, 0
+        self._waiting, self._bytes = others, sum(map(_held_bytes, others))
+
+
+def _held_bytes(message: object) -> int:
+    if isinstance(message, Image):
+        return message.data.nbytes + len(message.attributes)
+    return message.data.nbytes if isinstance(message, Acquisition | Waveform) else _frame_bytes(message)
 
 
 def _frame_bytes(message: object) -> int:
     """0 for anything but a frame."""
-    if isinstance(message, Spokes) and not message.is_lead_in:
+    message = message.gridded if isinstance(message, Motion) else message  # these two come to later Gadgetron nodes
+    if isinstance(message, Gridded) or (isinstance(message, Spokes) and not message.is_lead_in):
         return message.kspace.nbytes + message.trajectory.nbytes
     return 0

@@ -93,8 +93,12 @@ class Conversation:
     def header(self) -> Header:
         if not isinstance(header := self._next(), Header):
             raise InputError("the pipeline is not followed by an MRD header")
-        self._first = [header]
+        self.begin(header)
         return header
+
+    def begin(self, header: Header) -> None:
+        """In place of `opening`, where gadgetron-python has read that far."""
+        self._first = [header]
 
     def feed(self, chain: Chain, sink: Sink | None = None) -> None:
         """Run the scan, from its header to its `Close`. `sink` sees each output before it is sent."""
@@ -104,7 +108,7 @@ class Conversation:
                 sink(message)
             self._send(message, chain)
 
-        feed_live(self._receive, chain, deliver)
+        feed_live(self._receive, chain, deliver, replays=True)
 
     def _next(self) -> Message:
         while not self._for_the_chain(message := self._connection.receive()):
@@ -145,7 +149,7 @@ class Conversation:
     def _take_leave(self) -> None:
         """Gadgetron loses a node's error, or its `Close`, unless the node reads its input to the end."""
         if self.failure:
-            self._connection.send(Error(self.failure) if self._node else Text(ERROR_PREFIX + self.failure))
+            self._connection.send(Error(self.failure) if self._node else Text(f"{ERROR_PREFIX}{self.failure}\n"))
         if self._node:
             with suppress(InputError):
                 for _ in self._connection:

@@ -1,0 +1,151 @@
+"""What each interface adds to a 2D frame: the same spokes through each, against the chain called from Python.
+
+The tracker has a process of its own, as in use. `time.monotonic()` is one clock for every process of a machine.
+"""
+
+import multiprocessing
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gadgets.messages import Pictures, Tracked
+from ksregnet.benchmark.serving import own_server
+from ksregnet.driving import fitting_pipeline, with_tumour
+from ksregnet_core.errors import InputError
+from ksregnet_core.formats.messages import Acquisition, Message
+from ksregnet_core.formats.mrd_writers import write_scan
+from ksregnet_core.formats.nifti import write_nifti
+from ksregnet_core.formats.tcp import connect
+from ksregnet_core.formats.zeromq import JOIN_TIMEOUT_S, ScannerEnd
+from pipelines.chain import PIPELINE_2D, Chain, flow
+from pipelines.loader import SHIPPED, load_pipeline
+from pipelines.run import Watcher, run_scan
+from pipelines.threads import sleep_when_idle, use_threads
+from simulators.client import drive
+from simulators.messages import Timed, file_messages, scan_messages
+from simulators.phantom import PhantomScan
+from simulators.scanner import play
+
+SETTLING_S = 1.0  # after the lead-in, while the prior is made: these frames are not counted
+TR_MS = 2.8
+Times = dict[int, float]  # seconds, by frame
+
+
+@dataclass(frozen=True)
+class Row:
+    """Milliseconds, as (median, 99th percentile). What is added is taken frame by frame."""
+
+    interface: str
+    until: str
+    frames: int
+    taken_ms: tuple[float, float]
+    added_ms: tuple[float, float] | None
+
+
+def measure(matrix: int, coils: int, spokes: int, frames: int, device: str, others: Sequence[str]) -> Iterator[Row]:
+    """`others` are the `mrd://` addresses of servers that are running already."""
+    duration = SETTLING_S + frames * spokes * TR_MS / 1000
+    scan = PhantomScan(matrix=matrix, coils=coils, spokes=spokes, duration=duration, readout_oversampling=1)
+    messages, counted = list(scan_messages(scan)), range(scan.sampler.frames - frames, scan.sampler.frames)
+    spawn = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1, spawn, sleep_when_idle) as tracker:
+        folder = Path(name)
+        file, mask = folder / "scan.h5", folder / "tumour.nii"
+        write_scan(file, (message for _, message in messages))
+        write_nifti(mask, scan.mask(), scan.geometry)
+        settings = {"spokes": spokes, "contours": mask, "device": device}
+
+        whole = _intervals(tracker.submit(_direct, file, settings, paced=False).result()[2])
+        position, images, _ = tracker.submit(_direct, file, settings, paced=True).result()
+        from_file = _intervals(tracker.submit(_track, file, folder / "file", settings).result())
+        yield _row("Python", "the position", position, None, counted)
+        yield _row("ZeroMQ", "the position", _zeromq(tracker, scan, messages, folder, settings), position, counted)
+    yield _row("Python", "its images", images, None, counted)
+    with own_server(device) as (address, _):
+        yield _row("MRD socket", "its images", _round_trips(scan, messages, address), images, counted)
+    for address in others:
+        yield _row(address, "its images", _round_trips(scan, messages, address), images, counted)
+    yield _row("Python, flat out", "the next frame", whole, None, counted)
+    yield _row("file", "the next frame", from_file, whole, counted)
+
+
+def _row(interface: str, until: str, times: Times, python: Times | None, counted: range) -> Row:
+    frames = [frame for frame in counted if frame in times]
+    if not frames:
+        raise InputError(f"no frame came through {interface}")
+
+    def spread(seconds: list[float]) -> tuple[float, float]:
+        median, p99 = 1000 * np.percentile(seconds, [50, 99])
+        return median, p99
+
+    added = spread([times[frame] - python[frame] for frame in frames]) if python else None
+    return Row(interface, until, len(frames), spread([times[frame] for frame in frames]), added)
+
+
+def _intervals(moments: Times) -> Times:
+    return {frame: moment - moments[frame - 1] for frame, moment in moments.items() if frame - 1 in moments}
+
+
+def _direct(file: Path, settings: dict[str, Any], paced: bool) -> tuple[Times, Times, Times]:
+    """From a frame's last spoke to its position and to its images, and the moment of each position."""
+    chain = Chain(load_pipeline(SHIPPED / PIPELINE_2D).overridden(settings))
+    use_threads(chain.pipeline.settings.threads)
+    position, images, moments = {}, {}, {}
+
+    def feed(message: Message) -> None:
+        start, frame = time.monotonic(), None
+        for output in flow(chain.gadgets, message):
+            if isinstance(output, Tracked):
+                frame, now = output.timing.frame or 0, time.monotonic()
+                position[frame], moments[frame] = now - start, now
+            elif isinstance(output, Pictures) and output.render() and frame is not None:
+                images[frame] = time.monotonic() - start
+
+    play(list(file_messages(file)), feed, paced)
+    return position, images, moments
+
+
+class _Stopwatch(Watcher):
+    def __init__(self) -> None:
+        self.moments: Times = {}
+
+    def saw(self, message: object) -> None:
+        if isinstance(message, Tracked):
+            self.moments[message.timing.frame or 0] = time.monotonic()
+
+
+def _track(source: str | Path, out: Path, settings: dict[str, Any]) -> Times:
+    """As `ksregnet track` does it: the moment at which each position had been written."""
+    watch = _Stopwatch()
+    run_scan(source, out, settings, watcher=watch)
+    return watch.moments
+
+
+def _zeromq(tracker: Executor, scan: PhantomScan, messages: list[Timed], folder: Path, settings: dict) -> Times:
+    sent_s = []
+
+    def send(message: Message) -> None:
+        if isinstance(message, Acquisition):
+            sent_s.append(time.monotonic())
+        scanner.send(message)
+
+    with ScannerEnd("127.0.0.1:0") as scanner:
+        tracked = tracker.submit(_track, scanner.address, folder / "zeromq", settings)
+        scanner.wait_for_tracker()
+        play(messages, send)
+    last_spokes = sent_s[:: -scan.sampler.frame_readouts][: scan.sampler.frames][::-1]
+    return {frame: moment - last_spokes[frame] for frame, moment in tracked.result().items()}
+
+
+def _round_trips(scan: PhantomScan, messages: list[Timed], address: str) -> Times:
+    with connect(address, JOIN_TIMEOUT_S) as connection:
+        exchange = drive(with_tumour(messages, scan), connection, fitting_pipeline(scan, keep=False))
+    if exchange.errors:
+        raise InputError(f"{address}: {exchange.errors[0]}")
+    return {frame: result.back_s - result.sent_s for frame, result in exchange.results.items()}

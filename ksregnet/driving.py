@@ -1,0 +1,59 @@
+"""What the simulator sends an MRD server besides its scan: a pipeline, and the phantom's tumour."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from xml.etree import ElementTree
+
+from ksregnet_core.errors import InputError
+from ksregnet_core.formats.header import parse_header
+from ksregnet_core.formats.messages import Config, ConfigName, Header
+from ksregnet_core.formats.mrd_file import read_header
+from ksregnet_core.formats.streamed import contours_image
+from ksregnet_core.stream.layout import Kind, kind_of
+from pipelines.chain import PIPELINE_2D, PIPELINE_3D
+from pipelines.loader import SHIPPED
+from simulators.client import TUMOUR
+from simulators.messages import Timed, scan_header
+from simulators.phantom import PhantomScan
+from simulators.scan import Scan
+
+
+def named_pipeline(name: str) -> Config | ConfigName:
+    """A file here is sent as text. Any other name is for the server to know."""
+    if Path(name).is_file():
+        return Config(Path(name).read_bytes())
+    if Path(name).is_absolute():
+        raise InputError(f"{name}: no such file")
+    return ConfigName(name)
+
+
+def fitting_pipeline(scan: Scan | Path, keep: bool, group: str | None = None) -> Config | ConfigName:
+    """The shipped pipeline for the scan: by name, or as text if it needs other spoke counts or must `keep` frames."""
+    header = parse_header(read_header(scan, group).xml) if isinstance(scan, Path) else scan_header(scan)
+    name = PIPELINE_2D if kind_of(header) is Kind.SLICE else PIPELINE_3D
+    counts = {}
+    if isinstance(scan, Scan):
+        counts = scan.sampler.settings.model_dump(include={"spokes", "prior_spokes"}, exclude_none=True)
+    if not counts and not keep:
+        return ConfigName(name)
+    root = ElementTree.parse(SHIPPED / name).getroot()
+    (node,) = root.iterfind(".//gadget[@name='spoke_accumulator']/..")
+    (accumulator,) = node.iterfind("gadget[@name='spoke_accumulator']")
+    _set(accumulator, counts)
+    _set(node, {"late_frames": "keep"} if keep else {})
+    return Config(ElementTree.tostring(root))
+
+
+def with_tumour(messages: Iterable[Timed], scan: PhantomScan) -> Iterator[Timed]:
+    """The tumour's mask follows the header, as an MRD image."""
+    for due_s, message in messages:
+        yield due_s, message
+        if isinstance(message, Header):
+            yield due_s, contours_image({TUMOUR: scan.mask()}, scan.geometry)
+
+
+def _set(parent: ElementTree.Element, properties: Mapping[str, object]) -> None:
+    for name, value in properties.items():
+        for old in parent.findall(f"property[@name='{name}']"):
+            parent.remove(old)
+        ElementTree.SubElement(parent, "property", name=name, value=str(value))
