@@ -125,11 +125,11 @@ class Pictures:
 
     def with_beam(self, tracked: Tracked) -> "Pictures":
         """For the gate: the same frame's pictures, saying what it decided."""
-        if not tracked.beam:  # they say so already
-            return self
         return replace(self, render=lambda: [with_meta(image, beam_meta(tracked)) for image in self.render()])
 
 
 def beam_meta(tracked: Tracked) -> dict[str, object]:
     """The beam's state as an image says it: to a program, and on a console."""
-    return {"beam": int(tracked.beam), "ImageComments": "BEAM ON" if tracked.beam else "BEAM HOLD"}
+    in_plane = tracked.verdict.in_plane
+    words = ("BEAM ON" if tracked.beam else "BEAM HOLD") + (", IN-PLANE ONLY" if in_plane else "")
+    return {"beam": int(tracked.beam), "in_plane_only": int(in_plane), "ImageComments": words}

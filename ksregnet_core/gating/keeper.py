@@ -21,8 +21,7 @@ LATE_STEPS, LATE_S = 1.25, 0.05  # the next decision is overdue after so many st
 LONGEST_VALID_S = 1.0
 SLOWER = 1.25  # a step that is longer than the one before by more than this is a gap
 MOMENTS = np.linspace(0, 1, 9)  # of a decision's time in force, at which the target's path is checked
-SURE_MM, SURE_ERRORS = 0.1, 1.0  # the prediction may be off by this, plus so many of its recent errors for each step
-EITHER_WAY = np.array([0, -1, 1])[:, None, None]
+SURE_VOXELS = 0.1  # a position may be off by this much, and a prediction by its recent RMS error more for each step
 
 
 class Gatekeeper:
@@ -33,6 +32,7 @@ class Gatekeeper:
     ) -> None:
         self._settings, self._names = settings, list(masks)
         self._axes, self._origin, self.in_plane = geometry.axes, geometry.affine[:3, 3], geometry.shape[0] == 1
+        self._sure_mm = SURE_VOXELS * self._axes * geometry.spacing_mm * [not self.in_plane, 1, 1]
         self.target = _chosen("target", settings.target, self._names) or (self._names[0] if len(masks) == 1 else "")
         base = _chosen("gate_structure", settings.gate_structure, self._names) or self.target
         self.limit, self.margin_mm = settings.gate_percent / 100, settings.gate_margin_mm or 0.0
@@ -93,12 +93,14 @@ class Gatekeeper:
         ahead_s: np.ndarray,
         mask: np.ndarray | None,
     ) -> np.ndarray:
-        """(3, moment): the share outside along the predicted path, and with that off by its likely error either way."""
-        error_mm, direction = self._predictor.error(index)
+        """(7, moment): the share outside along the predicted path, and with that off by its likely error each way."""
+        errors_mm, directions = self._predictor.errors(index)
         steps = np.maximum(ahead_s[: len(path)] / (self._predictor.step_s or math.inf), 1)
-        paths = path + EITHER_WAY * (SURE_MM + SURE_ERRORS * error_mm * steps)[:, None] * direction
+        off_mm = np.linalg.norm(directions @ self._sure_mm, axis=1)[:, None] + errors_mm[:, None] * steps
+        off = off_mm[..., None] * directions[:, None]
+        paths = np.concatenate([path[None], path - off, path + off])
         shifts = (paths.reshape(-1, 3) - self._origin) @ self._axes - boundary.centre_mm
-        shares = boundary.outside(shifts).reshape(len(EITHER_WAY), -1)
+        shares = boundary.outside(shifts).reshape(len(paths), -1)
         if mask is None:
             return shares
         centre_mm, ahead_mm = (position - self._origin) @ self._axes, (path[0] - position) @ self._axes

@@ -11,8 +11,10 @@ import numpy as np
 LAGS = 12
 FIRST_WEIGHTS = np.r_[0.8, np.zeros(LAGS - 1)]  # before anything is learnt: go on nearly as fast
 RIDGE_MM_S = 5.0  # the first weights count as much as one step at this speed
+USUAL_ERRORS = 1.0  # a step that was missed by more than so many RMS errors, in a cough say, teaches less
 WEIGHTS_MEMORY_S, ERRORS_MEMORY_S = 30.0, 4.0
 LONGEST_GAP_STEPS, LONGEST_GAP_S = 2.5, 0.2  # after a gap longer than both, earlier velocities say nothing
+TINY_MM2 = 1e-6
 CUBIC = np.linalg.inv(np.vander([-1, 0, 1, 2]))  # from the powers of a fraction to the weights of four knots
 
 
@@ -40,13 +42,14 @@ class Predictor:
             self._known = 0
         else:
             self.step_s, velocity = step_s, (position - self._position)[:, None] / step_s
-            if self._known:
-                self._remember_error((velocity - self._weights @ self._velocities) * step_s)
-            else:
+            if not self._known:
                 self._velocities[:] = velocity
             series = np.concatenate([velocity, self._velocities], 1)
+            error = (velocity - self._weights @ self._velocities) * step_s
             if self._known >= LAGS:
-                self._learn(series)
+                self._learn(series, error)
+            if self._known:
+                self._remember_error(error)
             self._velocities, self._known = series[:, :LAGS], self._known + 1
         self._time_s, self._position = time_s, position
 
@@ -64,18 +67,20 @@ class Predictor:
         weights = (fraction[:, None] ** np.arange(3, -1, -1) @ CUBIC)[:, None]
         return (weights @ knots[:, whole.astype(int)[:, None] + np.arange(4)])[:, :, 0]
 
-    def error(self, structure: int) -> tuple[float, np.ndarray]:
-        """The recent RMS error of predicting one step, in mm, and the direction in which it is that large."""
+    def errors(self, structure: int) -> tuple[np.ndarray, np.ndarray]:
+        """The recent RMS errors (3,) of predicting one step, in mm, and their principal directions, as rows."""
         variances, directions = np.linalg.eigh(self._errors[structure])
-        return math.sqrt(max(variances[-1], 0) / max(self._error_count, 1)), directions[:, -1]
+        return np.sqrt(np.maximum(variances, 0) / max(self._error_count, 1)), directions.T
 
     def _remember_error(self, error: np.ndarray) -> None:
         kept = math.exp(-self.step_s / ERRORS_MEMORY_S)
         self._errors = kept * self._errors + error.mT * error
         self._error_count = kept * self._error_count + 1
 
-    def _learn(self, series: np.ndarray) -> None:
-        self._moments = math.exp(-self.step_s / WEIGHTS_MEMORY_S) * self._moments + series @ series.mT
+    def _learn(self, series: np.ndarray, error: np.ndarray) -> None:
+        usual = USUAL_ERRORS**2 * self._errors.trace(0, 1, 2)[:, None, None] / self._error_count + TINY_MM2
+        weight = np.minimum(usual / (error @ error.mT + TINY_MM2), 1)
+        self._moments = math.exp(-self.step_s / WEIGHTS_MEMORY_S) * self._moments + weight * series @ series.mT
         normal = self._moments[:, 1:, 1:] + RIDGE_MM_S**2 * np.eye(LAGS)
         wanted = self._moments[:, 1:, :1] + RIDGE_MM_S**2 * FIRST_WEIGHTS[:, None]
         self._weights = np.linalg.solve(normal, wanted).mT

@@ -6,6 +6,7 @@ with Publisher(zeromq="5556") as publisher:  # once for the process; with no add
 """
 
 import math
+import os
 import threading
 import time
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from pipelines.sinks.outlets import OpenIGTLinkOutlet, Outlet, ZeroMQOutlet
 
 FORMAT = "ksregnet-beam-1"
 HEARTBEAT_S = 0.05
+ZEROMQ_VARIABLE, OPENIGTLINK_VARIABLE = "KSREGNET_PUBLISH_ZEROMQ", "KSREGNET_PUBLISH_OPENIGTLINK"
 SEVERAL_SCANS = "several scans are being tracked at once"
 RECORDED = "the scan comes from a file, and is not happening now"
 
@@ -47,6 +49,11 @@ class Publisher:
         self._idle = Decision(False, NO_SCAN, 0.0)
         self._sequence, self._due_s, self._closing = 0, 0.0, False
         self._heart = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        """For a process that has no command line of ours."""
+        return cls(os.environ.get(ZEROMQ_VARIABLE), os.environ.get(OPENIGTLINK_VARIABLE))
 
     def __enter__(self) -> Self:
         if self._outlets:

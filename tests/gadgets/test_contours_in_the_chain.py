@@ -150,7 +150,7 @@ def test_the_beam_comes_on_at_exhale_where_it_was_planned_and_the_images_say_so(
     assert not beam[breath_mm > 7].any()
     assert beam[breath_mm < 2].all()
     said = [(image.meta["beam"], image.meta["ImageComments"]) for at in (0, -1) for image in pictures[at].render()]
-    assert said == [("0", "BEAM HOLD")] * 2 + [("1", "BEAM ON")] * 2
+    assert said == [("0", "BEAM HOLD, IN-PLANE ONLY")] * 2 + [("1", "BEAM ON, IN-PLANE ONLY")] * 2
     assert not any(each.beam for each in outputs(scan, contours=folder / "gtv.nii")[1])
 
 

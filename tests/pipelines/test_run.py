@@ -1,16 +1,24 @@
 """The phantom through each host, against its truth."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from gadgets import gate
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.mrd_file import image_series
 from ksregnet_core.formats.mrd_writers import write_scan
 from ksregnet_core.formats.nifti import write_nifti
 from ksregnet_core.formats.zeromq import ScannerEnd, StreamBroken
+from ksregnet_core.gating.decision import ENDED, STALE
+from ksregnet_core.gating.scoring import score, truly_outside
+from ksregnet_core.weights import shipped
 from pipelines.run import Watcher, run_scan
+from pipelines.sinks.beam_log import read_decisions
 from pipelines.sinks.run_folder import read_record
 from pipelines.sinks.track_csv import read_track
 from simulators.messages import scan_messages
@@ -105,3 +113,22 @@ def test_ctrl_c_stops_the_scanner_and_leaves_readable_output(short_scan, tmp_pat
     assert "interrupted" in str(scanner_error)
     assert read_record(tmp_path)["outcome"] == "interrupted"
     assert image_series(tmp_path / "images.h5").items() >= {0: 1, 1: 2, 2: 2}.items()
+
+
+def test_a_file_is_gated_the_same_on_a_slow_machine_and_a_stream_is_not(tmp_path, monkeypatch):
+    options = {"matrix": 64, "coils": 2, "duration": 2, "tr_ms": 6, "prior_spokes": 130, "spokes": 13}
+    phantom, messages, settings = prepared(options, tmp_path)
+    settings |= {"contours_fit": True}
+    write_scan(tmp_path / "scan.h5", messages)
+    run_scan(tmp_path / "scan.h5", tmp_path / "fast", settings)
+    monkeypatch.setattr(gate, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 1))
+    run_scan(tmp_path / "scan.h5", tmp_path / "slow", settings)
+    assert run_live(messages, tmp_path / "live", settings) == (None, None)
+
+    assert (tmp_path / "slow" / "beam.csv").read_bytes() == (tmp_path / "fast" / "beam.csv").read_bytes()
+    assert {each.reason for each in read_decisions(tmp_path / "live" / "beam.csv")} == {STALE, ENDED}
+    is_outside = truly_outside(phantom.truth, phantom.mask(), phantom.geometry, 3, 0.1)
+    figures = score(read_decisions(tmp_path / "fast" / "beam.csv"), is_outside)
+    assert figures.on_while_outside < 0.02
+    assert figures.on_while_inside > 0.7
+    assert read_record(tmp_path / "fast")["weights_sha256"] == sha256(shipped("iterated").read_bytes()).hexdigest()

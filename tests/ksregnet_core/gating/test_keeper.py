@@ -37,7 +37,7 @@ def decisions(shifts_mm, masks=None, holds=None, step_s=STEP_S, late_s=0.0, faul
     return found
 
 
-@pytest.mark.parametrize(("shift_mm", "reason"), [(0, ""), (-4.4, ""), (4.95, why.UNSURE), (-5.1, why.OUTSIDE)])
+@pytest.mark.parametrize(("shift_mm", "reason"), [(0, ""), (-4.3, ""), (4.95, why.UNSURE), (-5.1, why.OUTSIDE)])
 def test_a_still_target(shift_mm, reason):
     first, *_, last = decisions([shift_mm] * 4)
     assert (first.beam, first.reason, first.valid_s) == (False, why.NO_COURSE, 0)
@@ -51,7 +51,7 @@ def test_hysteresis_only_ever_delays_the_beam():
     on = np.array([decision.beam for decision in decisions(shifts_mm, gate_hysteresis=4)])
     assert np.count_nonzero(np.diff(on[2:])) == 2
     assert 4.6 < shifts_mm[:100][on[:100]].max() < 5
-    assert 3.8 < shifts_mm[100:][on[100:]].max() < 4.2
+    assert 3.7 < shifts_mm[100:][on[100:]].max() < 4.2
 
 
 def test_it_decides_on_the_prediction_and_lapses_before_the_target_leaves():

@@ -7,13 +7,15 @@ STEP_S = 0.167
 
 
 def error_ratio(trace, truth=None, steps=1.0):
-    """The mean error of predicting, over that of not predicting, from the first position on."""
+    """The mean error of predicting, over that of not predicting, from the first position on. NaN is not known."""
     predictor, predicted = Predictor(1), []
     for frame, position in enumerate(trace[:-1]):
-        predictor.add(frame * STEP_S, position[None], STEP_S)
+        if np.isfinite(position).all():
+            predictor.add(frame * STEP_S, position[None], STEP_S)
         predicted.append(predictor.predict(np.array([steps * STEP_S]))[0, 0])
     truth = trace[1:] if truth is None else truth[:-1]
-    return np.linalg.norm(predicted - truth, axis=1).mean() / np.linalg.norm(trace[:-1] - truth, axis=1).mean()
+    errors = np.linalg.norm([predicted, trace[:-1]] - truth, axis=2)
+    return np.divide(*errors[:, np.isfinite(errors[1])].mean(1))
 
 
 def breathing(times_s):
@@ -25,6 +27,13 @@ def test_breathing_is_predicted_between_and_beyond_frames(steps):
     times_s = np.arange(200) * STEP_S
     noisy = breathing(times_s) + np.random.default_rng(0).normal(0, 0.03, (200, 3))
     assert error_ratio(noisy, breathing(times_s + steps * STEP_S), steps) < 0.35
+
+
+def test_a_jolt_does_not_spoil_what_was_learnt():
+    truth = breathing(np.arange(201) * STEP_S)
+    jolted = truth[:-1] + 10 * (np.arange(200) == 80)[:, None]
+    truth[:100] = np.nan
+    assert error_ratio(jolted, truth[1:]) < 0.4
 
 
 def test_noise_is_smoothed_and_not_extrapolated():
@@ -46,4 +55,6 @@ def test_real_livers_one_frame_ahead(data_dir):
     assert paths
     for path in paths:
         with np.load(path) as data:
-            assert error_ratio(np.pad(data["shift_px"] * data["spacing_mm"][-2:], ((0, 0), (1, 0)))) <= 0.65
+            trace = np.pad(data["shift_px"] * data["spacing_mm"][-2:], ((0, 0), (1, 0)))
+            trace[~data["agreed"]] = np.nan  # the two methods behind the trace differ there
+        assert error_ratio(trace) <= 0.65
