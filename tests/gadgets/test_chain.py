@@ -76,7 +76,7 @@ def test_a_contour_moves_with_its_image(scan, tmp_path):
 
     images, tracked, truth = last_images(messages), messages[-3], in_patient(TARGET_MM + SHIFT_MM)
     assert {image.data.shape[1:] for image in images.values()} == {GRID.shape}
-    assert set(images) == set(Series) - {Series.COARSE_FIELD}
+    assert set(images) == set(Series) - {Series.COARSE_FIELD, Series.GATE}
     assert np.linalg.norm(tracked.centres["=Läsion, <b>"] - truth) < 0.75
     assert images[Series.MASKS].meta["structures"] == "=Läsion, <b>"
     assert not tracked.beam
