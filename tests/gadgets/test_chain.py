@@ -21,7 +21,7 @@ from pipelines.loader import load_pipeline
 READ, PHASE, NORMAL = Rotation.from_euler("xyz", [50, -20, 110], degrees=True).as_matrix().T
 POSITION, PIXEL_MM, SAMPLES = np.array([30.0, -45, 12]), np.array([2.0, 3.0]), 160  # pixels as (x, y)
 GRID = Geometry((1, 55, 80), (5, 3, 2), tuple(POSITION), tuple(READ), tuple(PHASE), tuple(NORMAL))
-TARGET_MM, SHIFT_MM = np.array([16.0, -12]), np.array([3.0, 6])
+TARGET_MM, SHIFT_MM = np.array([16.0, -12]), np.array([4.0, 6])  # whole pixels, as a mask moves by no less
 RNG = np.random.default_rng(0)
 BLOBS = [(TARGET_MM, 5, 2.5), ((0, 0), 35, 1), *((RNG.uniform(-50, 50, 2), 4, 0.4) for _ in range(60))]
 BEYOND = ((0, 95), 6, 1)  # outside the field of view, so that the prior has to grow
@@ -93,7 +93,7 @@ def test_a_contour_moves_with_its_image(scan, tmp_path):
     )
     assert np.linalg.norm(peak(Series.PRIOR) - peak(Series.PRIOR, true_prior[None])) < 0.2
     np.testing.assert_allclose(image_geometry(images[Series.PRIOR]).affine, GRID.affine, atol=1e-3)
-    assert np.linalg.norm(centre_of(images[Series.MASKS], mask) - in_patient(TARGET_MM) - moved) < 0.75
+    assert np.linalg.norm(centre_of(images[Series.MASKS], mask) - in_patient(TARGET_MM) - moved) < 0.5
     np.testing.assert_allclose(images[Series.FIELD].data[:, mask > 0].mean(1), in_patient(TARGET_MM) - truth, atol=1)
 
 
