@@ -13,6 +13,7 @@ NOT_RADIAL = {"cartesian": "Cartesian", "epi": "Cartesian (EPI)", "spiral": "spi
 POSE = slice(ismrmrd.AcquisitionHeader.position.offset, ismrmrd.AcquisitionHeader.patient_table_position.offset)
 POSITION_TOLERANCE_MM, DIRECTION_TOLERANCE = 0.1, 2e-3
 LARGEST_SIDE, LARGEST_VOXELS = 2048, 2**26
+MOST_COVERED_SIDES, MOST_COVERED_VOXELS = 16, 2**28  # with oversampling; the first is in the image's longest side
 UNDECLARED_OVERSAMPLING = 1.4  # a readout so much longer than the encoded matrix is oversampled without saying so
 
 
@@ -86,6 +87,11 @@ class Layout:
         dz, dy, dx = self._recon.spacing_mm
         covered = (self._encoded.fov_mm[0] / dz if self.volumetric else 0, dx / dy / step, 1 / step)
         z, y, x = (max(count, round(extent)) for count, extent in zip(self.shape, covered, strict=True))
+        if max(z, y, x) > MOST_COVERED_SIDES * max(self.shape) or z * y * x > MOST_COVERED_VOXELS:
+            raise InputError(
+                f"the header's encodedSpace covers {(z, y, x)} of the image's voxels: "
+                f"over {MOST_COVERED_SIDES} times its longest side, or {MOST_COVERED_VOXELS:,} in all"
+            )
         return z, y, x
 
     def place(self) -> tuple[Geometry, list[int]]:

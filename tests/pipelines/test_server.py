@@ -133,6 +133,7 @@ def test_the_image_counter_wraps_and_the_frame_number_does_not(server):
 
 
 HUGE = Space((1, 60_000, 60_000), (5, 300, 300))
+FLAT = replace(header(), recon=Space(header().recon.shape, (5, 0.01, header().recon.fov_mm[2])))
 OPENING = wire.encode(stamping()) + wire.encode(HEADER)
 SPOKE = wire.encode(SPOKES[0])
 BAD_STREAMS = {
@@ -140,6 +141,7 @@ BAD_STREAMS = {
     "past the limit of 16,777,216": struct.pack("<HI", 2, 2**32 - 1),
     "past the limit of 67,108,864": OPENING + SPOKE[:36] + b"\xff" * 6 + SPOKE[42:] + bytes(2**19),
     "over 2048 a side": wire.encode(stamping()) + wire.encode(Header(header_xml(replace(header(), recon=HUGE)))),
+    "encodedSpace covers": b"".join(map(wire.encode, [stamping(), Header(header_xml(FLAT)), *SPOKES[:16]])),
     "does not begin with a pipeline": wire.encode(HEADER),
     "not followed by an MRD header": wire.encode(stamping()) + wire.encode(Close()),
     "not readable XML": wire.encode(stamping()) + wire.encode(Header(b"<a")),
