@@ -42,7 +42,7 @@ def soak(address: str, pid: int, seconds: float, spokes: int) -> Soak:
 
     with connect(address, JOIN_TIMEOUT_S) as connection:
         exchange = drive(watched(), connection, fitting_pipeline(scan, keep=True), paced=False)
-    verdict = judge(exchange, scan.sampler, None, ServerTestSettings(), paced=False)
+    verdict = judge(exchange, scan.sampler, None, ServerTestSettings.parse({}), paced=False)
     half = len(memory_mb) // 2
     if half and (growth := max(memory_mb[half:]) - max(memory_mb[:half])) > MOST_GROWTH_MB:
         verdict.failures.append(f"the server's memory grew by {growth:.0f} MB in the second half")
