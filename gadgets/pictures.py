@@ -65,9 +65,7 @@ class Painter:
         if not deformation.field.any():  # before any frame is trusted it stands in for a fit, on a grid of its own
             return []
         (nz, ny, nx), box = deformation.field.shape[2:], deformation.box
-        spacing = box.size_mm / (nz, ny, nx)
-        middle = grid.to_lps(box.corner_mm + (np.array([nz, ny, nx]) // 2 + 0.5) * spacing)
-        coarse = Geometry((nz, ny, nx), tuple(spacing), tuple(middle), grid.read_dir, grid.phase_dir, grid.slice_dir)
+        coarse = grid.over(box.corner_mm, box.size_mm, (nz, ny, nx))
         field = self._in_lps(deformation.field_mm(Grid(coarse.shape, box)))
         return [_labelled(field, coarse, Series.COARSE_FIELD, {"frame": motion.gridded.timing.frame})]
 

@@ -1,8 +1,7 @@
 """What the simulator sends an MRD server besides its scan: a pipeline, and the phantom's tumour."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from xml.etree import ElementTree
 
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.header import parse_header
@@ -11,6 +10,7 @@ from ksregnet_core.formats.mrd_file import read_header
 from ksregnet_core.formats.streamed import contours_image
 from ksregnet_core.stream.layout import Kind, kind_of
 from pipelines.chain import PIPELINE_2D, PIPELINE_3D
+from pipelines.installation.install import filled_in
 from pipelines.loader import SHIPPED
 from simulators.client import TUMOUR
 from simulators.messages import Timed, scan_header
@@ -36,12 +36,7 @@ def fitting_pipeline(scan: Scan | Path, keep: bool, group: str | None = None) ->
         counts = scan.sampler.settings.model_dump(include={"spokes", "prior_spokes"}, exclude_none=True)
     if not counts and not keep:
         return ConfigName(name)
-    root = ElementTree.parse(SHIPPED / name).getroot()
-    (node,) = root.iterfind(".//gadget[@name='spoke_accumulator']/..")
-    (accumulator,) = node.iterfind("gadget[@name='spoke_accumulator']")
-    _set(accumulator, counts)
-    _set(node, {"late_frames": "keep"} if keep else {})
-    return Config(ElementTree.tostring(root))
+    return Config(filled_in(SHIPPED / name, counts | ({"late_frames": "keep"} if keep else {})))
 
 
 def with_tumour(messages: Iterable[Timed], scan: PhantomScan) -> Iterator[Timed]:
@@ -50,10 +45,3 @@ def with_tumour(messages: Iterable[Timed], scan: PhantomScan) -> Iterator[Timed]
         yield due_s, message
         if isinstance(message, Header):
             yield due_s, contours_image({TUMOUR: scan.mask()}, scan.geometry)
-
-
-def _set(parent: ElementTree.Element, properties: Mapping[str, object]) -> None:
-    for name, value in properties.items():
-        for old in parent.findall(f"property[@name='{name}']"):
-            parent.remove(old)
-        ElementTree.SubElement(parent, "property", name=name, value=str(value))

@@ -48,6 +48,12 @@ class Geometry:
         """The same voxels, grown or cropped about voxel n // 2."""
         return replace(self, shape=shape)
 
+    def over(self, corner_mm: np.ndarray, size_mm: np.ndarray, shape: Shape) -> "Geometry":
+        """Another grid with the same axes, which fills a box. Its outer corner is a point as `to_lps` takes them."""
+        spacing = size_mm / shape
+        middle = self.to_lps(corner_mm + (np.array(shape) // 2 + 0.5) * spacing)
+        return replace(self, shape=shape, spacing_mm=tuple(spacing), position=tuple(middle))
+
 
 def central(shape: tuple[int, ...], within: tuple[int, ...]) -> tuple[slice, ...]:
     """The slices that crop an array of shape `within` to `shape`, keeping voxel n // 2 in its place."""

@@ -64,7 +64,7 @@ def parse_pipeline(xml: bytes, name: str, folder: Folder, ours_only: bool = Fals
         return pipeline
 
 
-def parse_node(xml: bytes, name: str, folder: Path) -> tuple[Pipeline, str]:
+def parse_node(xml: bytes, name: str, folder: Folder) -> tuple[Pipeline, str]:
     """From the inner configuration that Gadgetron hands to a node: its gadgets, and which of `PARTS` they are."""
     with _within(name):
         node = _tree(xml)
@@ -100,7 +100,7 @@ def _pipeline(nodes: list[Element], name: str, folder: Folder) -> Pipeline:
         if node.find("gadget") is None:
             raise _fault(node, "no <gadget> is named")
     stages = tuple(_stage(element, folder) for node in nodes for element in node.findall("gadget"))
-    settings = ChainSettings()
+    settings = ChainSettings.parse({})
     for node in reversed(nodes):
         settings = _overridden(settings, _settings(ChainSettings, node, folder).model_dump(exclude_unset=True))
     return Pipeline(name, settings, stages)

@@ -18,7 +18,7 @@ from gadgets.messages import Pictures, Tracked
 from ksregnet.benchmark.serving import own_server
 from ksregnet.driving import fitting_pipeline, with_tumour
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.messages import Acquisition, Message
+from ksregnet_core.formats.messages import Acquisition, ConfigName, Message
 from ksregnet_core.formats.mrd_writers import write_scan
 from ksregnet_core.formats.nifti import write_nifti
 from ksregnet_core.formats.tcp import connect
@@ -49,7 +49,7 @@ class Row:
 
 
 def measure(matrix: int, coils: int, spokes: int, frames: int, device: str, others: Sequence[str]) -> Iterator[Row]:
-    """`others` are the `mrd://` addresses of servers that are running already."""
+    """`others` are the `mrd://` addresses of servers that are running already, each with any `#PIPELINE`."""
     duration = SETTLING_S + frames * spokes * TR_MS / 1000
     scan = PhantomScan(matrix=matrix, coils=coils, spokes=spokes, duration=duration, readout_oversampling=1)
     messages, counted = list(scan_messages(scan)), range(scan.sampler.frames - frames, scan.sampler.frames)
@@ -144,8 +144,10 @@ def _zeromq(tracker: Executor, scan: PhantomScan, messages: list[Timed], folder:
 
 
 def _round_trips(scan: PhantomScan, messages: list[Timed], address: str) -> Times:
-    with connect(address, JOIN_TIMEOUT_S) as connection:
-        exchange = drive(with_tumour(messages, scan), connection, fitting_pipeline(scan, keep=False))
+    server, _, name = address.partition("#")
+    pipeline = ConfigName(name) if name else fitting_pipeline(scan, keep=False)
+    with connect(server, JOIN_TIMEOUT_S) as connection:
+        exchange = drive(with_tumour(messages, scan), connection, pipeline)
     if exchange.errors:
         raise InputError(f"{address}: {exchange.errors[0]}")
     return {frame: result.back_s - result.sent_s for frame, result in exchange.results.items()}

@@ -32,7 +32,7 @@ def bench(
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
     threads: Annotated[int | None, typer.Option(min=1, help="For the engine. Default: as for track.")] = None,
     mrd: Annotated[
-        list[str] | None, typer.Option(help="Repeatable. Interfaces: also time the server at this mrd:// address.")
+        list[str] | None, typer.Option(help="Repeatable. Interfaces: also time a server, at mrd://HOST[#PIPELINE].")
     ] = None,
     soak_seconds: Annotated[float, typer.Option(min=10, max=80_000, help="The length of the soak's scan.")] = 3640,
 ) -> None:

@@ -5,7 +5,7 @@ A number, text, true, false or null stands for itself. Anything else is a list t
 
 import time
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass
 from importlib import import_module
 from typing import Any
 
@@ -83,7 +83,10 @@ class Writer:
                 return ["dict", {name: self._value(each, field) for name, each in value.items()}]
         if type(value).__module__ == "torch":  # asked this way, a node that needs no torch imports none
             array = value.cpu().numpy()
-            return ["tensor", self._array(array, field, self._over_box(array.shape[-3:]))]
+            return [
+                "tensor",
+                self._array(array, field, self._grid.over(self._box.corner_mm, self._box.size_mm, array.shape[-3:])),
+            ]
         if callable(value) and "." in field:
             return ["lazy", self._value(value(), field)]
         raise InputError(f"{field} cannot pass from one node to the next: send it as an MRD image")
@@ -110,12 +113,6 @@ class Writer:
         flat = array.ravel()
         numbers = flat.view(flat.real.dtype) if np.iscomplexobj(flat) else flat
         return ["array", array.dtype.name, array.shape, numbers.tolist()]
-
-    def _over_box(self, shape: Any) -> Geometry:
-        """Where a grid of the deformation lies in the patient."""
-        step = self._box.size_mm / shape
-        position = self._grid.to_lps(self._box.corner_mm + (np.array(shape) // 2 + 0.5) * step)
-        return replace(self._grid, shape=shape, spacing_mm=tuple(step), position=tuple(position))
 
 
 class Reader:

@@ -28,7 +28,7 @@ def parsed(text):
 
 @pytest.mark.parametrize("name", ["ksregnet_2d.xml", "ksregnet_3d.xml"])
 def test_shipped_pipelines_name_each_gadget_inside_one_external_node(name):
-    gadgets = ["spoke_accumulator", "inverse_nufft", "ksregnet_registration", "contour_propagation"]
+    gadgets = ["spoke_accumulator", "inverse_nufft", "ksregnet_registration", "contour_propagation", "gate"]
     assert [gadget.name for gadget, _ in load_pipeline(name).stages] == gadgets
     root = ElementTree.parse(SHIPPED / name)
     assert root.findtext("version") == "2"

@@ -15,10 +15,13 @@ from ksregnet_core.errors import InputError
 from ksregnet_core.formats import wire
 from ksregnet_core.formats.images import image_geometry, with_meta
 from ksregnet_core.formats.messages import Acquisition, Close, Header, Image
+from ksregnet_core.formats.prior_file import SavedPrior
+from ksregnet_core.formats.streamed import saved_prior_image
+from ksregnet_core.prior.model import Prior
 from ksregnet_core.stream.spokes import Timing
 from pipelines.chain import Chain, flow
 from pipelines.installation.install import filled_in
-from pipelines.loader import SHIPPED, parse_node
+from pipelines.loader import SHIPPED, load_pipeline, parse_node
 from pipelines.plain_mrd import parts
 from pipelines.plain_mrd.relays import Pack, Unpack, relayed
 from tests.node_scans import COUNTS, PAGE, node_configs, scan
@@ -92,6 +95,16 @@ def test_the_gate_decides_alike_when_the_clock_is_left_out(monkeypatch):
     assert [each.beam for each in of(Tracked, ours)] == [each.beam for each in of(Tracked, theirs)]
     assert [image.meta for image in of(Image, ours)] == [image.meta for image in of(Image, theirs)]
     assert "1" in [image.meta.get("beam") for image in of(Image, ours)]
+
+
+def test_a_saved_prior_crosses_from_the_first_node():
+    header, contours, *rest = scan("slice")[1]
+    accumulator, nufft = Chain(load_pipeline("ksregnet_2d.xml").overridden(COUNTS)).gadgets[:2]
+    (prior,) = of(Prior, [out for each in (header, *rest) for out in flow([accumulator, nufft], each)])
+    messages = [header, saved_prior_image(SavedPrior(prior, accumulator.setup)), contours, *rest]
+    ours, theirs = (through_all(configs(f"ksregnet_2d{form}.xml"), messages)[-1] for form in ("_nodes", ""))
+    assert_same(ours, theirs)
+    assert len(of(Tracked, ours)) == scan("slice")[0].sampler.frames + 78 // 13  # the lead-in is tracked too
 
 
 def test_samples_that_are_not_numbers_cross_as_an_untrusted_frame():
