@@ -17,7 +17,7 @@ from ksregnet_core.formats.mrd_file import image_series, read_images
 from pipelines.sinks.run_folder import IMAGES
 
 MOST_BYTES, MOST_FRAMES = 1_400_000, 48
-SHOWN_S, SHORTEST_FRAME_S = 5.0, 0.1  # about one breath, in real time
+SHOWN_S, SHORTEST_FRAME_S = 4.5, 0.13  # about one breath, in real time
 
 
 def animation(run: Run) -> bytes | None:

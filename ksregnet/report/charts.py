@@ -22,10 +22,12 @@ def motion_chart(run: Run, trace: Trace, span_s: tuple[float, float]) -> bytes:
     shown = (run.times_s >= span_s[0]) & (run.times_s <= span_s[1])
     times_s, errors = run.times_s[shown], trace.errors_mm()
     figure, (motion, *others) = _figure([2.6] + [0.25] * bool(run.spells) + [1.5] * bool(errors))
-    for axis, (direction, colour) in reversed(list(enumerate(DIRECTIONS))):
+    seen = run.seen(trace) or [0, 1, 2]
+    for axis in reversed(seen):
+        direction, colour = DIRECTIONS[axis]
         _draw(motion, times_s, trace.tracked[shown, axis] - trace.planned[axis], color=colour, label=direction)
     if trace.true is not None and len(times_s) <= 2 * COLUMNS:
-        first, *_ = motion.plot(times_s, trace.true[shown] - trace.planned, color="black", **DASHED)
+        first, *_ = motion.plot(times_s, (trace.true[shown] - trace.planned)[:, seen], color="black", **DASHED)
         first.set_label("truth")
     if len(doubted := times_s[~run.trusted[shown]]):
         counts, edges = np.histogram(doubted, COLUMNS, span_s)

@@ -6,12 +6,12 @@ from functools import cache
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from ksregnet.report.run import Run
+from ksregnet.report.run import AXES, Run
 from ksregnet.view.scene import GATE_COLOUR, STRUCTURE_COLOURS, UNTRUSTED_COLOUR, Cut, Lines, Scene, Tile
 
-SIDE, GAP, TITLE, FOOT, BADGE = 280, 6, 28, 76, 150  # pixels
+SIDE, GAP, TITLE, FOOT, BADGE = 256, 6, 28, 84, 150  # pixels
 FINER = 3  # lines are drawn this much larger and then shrunk, which smooths them
-GREYS, STREAKY_GREYS = 32, 8  # few, since the streaks are most of the GIF's bytes
+GREYS, STREAKY_GREYS = 32, 5  # few, since the streaks are most of the GIF's bytes
 TRACE_S, LEAST_RANGE_MM = 12.0, 5.0
 ON, ON_BAND, HELD, QUIET = "#22c07a", "#0d4a2f", "#c2372f", "#a4a4a4"
 
@@ -24,6 +24,7 @@ class Film:
         self._starts_s = [spell.start_s for spell in run.spells]
         self._foot: Image.Image | None = None
         self._span_s = 0.0, 1.0
+        self._last: dict[tuple[Tile, str], np.ndarray] = {}
 
     def picture(self, cuts: list[Cut], time_s: float, trusted: bool) -> Image.Image:
         """In the GIF's palette."""
@@ -53,9 +54,9 @@ class Film:
         extent = ([[left, top], [left + across, top + down]] * per_mm).ravel().tolist()
         streaky = self._streaky and kind == "undersampled"
         resample = Image.Resampling.NEAREST if streaky else Image.Resampling.BICUBIC
-        step = 255 / ((STREAKY_GREYS if streaky else GREYS) - 1)
-        image = Image.fromarray(greys).transform(size, Image.Transform.EXTENT, extent, resample)
-        image = image.point(lambda grey: round(round(grey / step) * step)).convert("RGB")
+        shown = np.asarray(Image.fromarray(greys).transform(size, Image.Transform.EXTENT, extent, resample))
+        shown = _posterised(shown, STREAKY_GREYS) if streaky else self._settled((tile, kind), shown)
+        image = Image.fromarray(shown).convert("RGB")
         if kind == "deformed":
             width = 1.3 if across == self._scene.planes[tile.plane].size_mm[0] else 2.4
             colours = STRUCTURE_COLOURS if trusted else [UNTRUSTED_COLOUR]
@@ -63,6 +64,13 @@ class Film:
             for lines, colour in [(cut.gate, GATE_COLOUR), *structures]:
                 _stroke(image, [(line - (left, top)) * size[0] / across for line in lines], colour, width)
         return image
+
+    def _settled(self, key: tuple[Tile, str], greys: np.ndarray) -> np.ndarray:
+        """A pixel that is within a level of the last picture's stays as it was, which costs a GIF nothing."""
+        rounded = _posterised(greys, GREYS)
+        last = self._last.get(key, rounded)
+        self._last[key] = np.where(abs(greys - last.astype(int)) < 255 // GREYS, last, rounded)
+        return self._last[key]
 
     def _add_foot(self, picture: Image.Image, time_s: float) -> None:
         top, bottom = TITLE + SIDE + GAP, picture.height - GAP
@@ -75,9 +83,9 @@ class Film:
         on = spell >= 0 and not self._run.spells[spell].reason and time_s <= self._run.spells[spell].stop_s
         draw.rounded_rectangle((GAP, top, GAP + BADGE, bottom), 6, ON if on else HELD)
         middle, ink = GAP + BADGE / 2, "black" if on else "white"
-        draw.text((middle, top + 24), "BEAM ON" if on else "BEAM HELD", ink, _font(21), "mm", stroke_width=0.4)
+        draw.text((middle, top + 27), "BEAM ON" if on else "BEAM HELD", ink, _font(21), "mm", stroke_width=0.4)
         plane = ", in-plane only" if len(self._scene.planes) == 1 else ""
-        draw.text((middle, top + 47), f"{time_s:.1f} s{plane}", ink, _font(12), "mm")
+        draw.text((middle, top + 51), f"{time_s:.1f} s{plane}", ink, _font(12), "mm")
 
     def _trace(self, size: tuple[int, int], first_s: float) -> Image.Image:
         """The target's largest component of motion, around the stretch that starts at `first_s`. Green is beam on."""
@@ -95,14 +103,19 @@ class Film:
         if shown.any():
             axis = np.ptp(target.tracked[shown], axis=0).argmax()
             mm = target.tracked[shown, axis]
-            y = 6 + (mm.max() - mm) / max(np.ptp(mm), LEAST_RANGE_MM) * (size[1] - 12)
+            y = 6 + (mm.max() - mm) / max(np.ptp(mm), LEAST_RANGE_MM) * (size[1] - 24)
             _stroke(image, [np.column_stack([self._x(run.times_s[shown], size[0]), y])], STRUCTURE_COLOURS[0], 2)
-            words = f"{('left-right', 'front-back', 'head-foot')[axis]}, {np.ptp(mm):.0f} mm"
+            words = f"{AXES[axis]}, {np.ptp(mm):.0f} mm"
             draw.text((size[0] - 5, size[1] - 4), words, QUIET, _font(12), "rd")
         return image
 
     def _x(self, time_s: np.ndarray | float, width: int) -> np.ndarray:
         return np.interp(np.asarray(time_s), self._span_s, (0, width))
+
+
+def _posterised(greys: np.ndarray, levels: int) -> np.ndarray:
+    """In bands of one width, the darkest of which is black."""
+    return np.linspace(0, 255, levels).round().astype(np.uint8)[greys.astype(int) * levels // 256]
 
 
 def _stroke(image: Image.Image, lines: Lines, colour: str, width: float) -> None:

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ksregnet.report.animation import animation
 from ksregnet.report.charts import latency_chart, motion_chart
 from ksregnet.report.run import Run
-from ksregnet.report.summary import age_words, counted, notes, percent, scan_words
+from ksregnet.report.summary import age_words, counted, notes, percent, range_words, scan_words
 from ksregnet.view.scene import GATE_COLOUR, STRUCTURE_COLOURS
 from ksregnet_core.errors import InputError
 from pipelines.sinks.run_folder import ANIMATION, REPORT
@@ -73,10 +73,9 @@ def _tiles(run: Run) -> list[tuple[str, str, str, str]]:
         tiles.append(("Mean tracking error", tracked, "mm", f"{still} mm without tracking"))
     if run.duty_cycle is not None:
         span_s = run.spells[-1].stop_s - run.spells[0].start_s
-        tiles.append(("Duty cycle", percent(run.duty_cycle), "%", f"of {span_s:,.1f} s with the beam on"))
-    if target and (range_mm := run.range_mm(target)) is not None:
-        along = "LR {:.1f}, AP {:.1f}, SI {:.1f} mm".format(*range_mm)
-        tiles.append(("Range of motion", f"{range_mm.max():.1f}", "mm", along))
+        tiles.append(("Duty cycle", percent(run.duty_cycle), "%", f"beam on, over {span_s:,.1f} s"))
+    if target and (range_mm := run.range_mm(target)):
+        tiles.append(("Range of motion", f"{max(range_mm.values()):.1f}", "mm", range_words(range_mm)))
     median, slow = np.percentile(run.compute_ms, [50, 99])
     skipped = f"; {run.scan['frames_skipped']:,} skipped" if run.scan["frames_skipped"] else ""
     return [

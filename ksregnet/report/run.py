@@ -17,6 +17,7 @@ from pipelines.sinks.rows import read_rows
 from pipelines.sinks.run_folder import BEAM, TRACK, read_record
 
 TG76_MS = 500  # the latency that AAPM TG-76 allows a system that follows breathing
+AXES = ("left-right", "front-back", "head-foot")
 NUMBERS = ("frame", "time_s", "trusted", "compute_ms", "age_ms", "x_mm", "y_mm", "z_mm")
 
 
@@ -95,9 +96,14 @@ class Run:
         """The gate's, or else the first structure."""
         return next(iter([one for one in self.traces if one.name == self.scan.get("gate_target")] + self.traces), None)
 
-    def range_mm(self, trace: Trace) -> np.ndarray | None:
-        """From end to end along L, P and S, in trusted frames."""
-        return np.ptp(trace.tracked[self.trusted], axis=0) if self.trusted.any() else None
+    def seen(self, trace: Trace) -> list[int]:
+        """The axes of LPS, less one that runs straight through a single slice."""
+        return [axis for axis in range(3) if self.scan["shape"][0] > 1 or np.ptp(trace.tracked[:, axis])]
+
+    def range_mm(self, trace: Trace) -> dict[str, float]:
+        """From end to end in trusted frames, along each axis that is seen."""
+        trusted = trace.tracked[self.trusted]
+        return {AXES[axis]: np.ptp(trusted[:, axis]) for axis in self.seen(trace) if len(trusted) > 1}
 
     @cached_property
     def holds(self) -> dict[str, np.ndarray]:

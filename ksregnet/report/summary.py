@@ -43,6 +43,10 @@ def age_words(run: Run) -> str:
     return f"{counted(late, 'frame') if late else 'none'} over the {TG76_MS} ms that AAPM TG-76 allows"
 
 
+def range_words(range_mm: Mapping[str, float]) -> str:
+    return ", ".join(f"{mm:.1f} mm {axis}" for axis, mm in range_mm.items())
+
+
 def notes(run: Run) -> list[str]:
     """Everything that was lost, skipped or doubted."""
     outcome = OUTCOMES.get(run.record["outcome"], "failed")  # its cause may name a patient's files
@@ -83,9 +87,7 @@ def _risks_of_an_ungated_prior(run: Run) -> list[str]:
 def _trace_words(run: Run, trace: Trace) -> str:
     if errors := trace.errors_mm():
         return f"mean error {errors[0].mean():.2f} mm, against {errors[1].mean():.2f} mm without tracking"
-    if (range_mm := run.range_mm(trace)) is None:
-        return "no frame is trusted"
-    return "range of motion {:.1f} mm left-right, {:.1f} mm front-back, {:.1f} mm head-foot".format(*range_mm)
+    return f"range of motion {range_words(run.range_mm(trace)) or 'unknown, for lack of trusted frames'}"
 
 
 def _beam_lines(run: Run) -> list[str]:

@@ -19,6 +19,7 @@ from pipelines.run import Watcher
 TRACE_ENTRIES = 2400  # half a minute of the fastest scan
 LONGEST_WAIT_S = 0.2  # a question is answered by then, news or none
 QUIET_S, QUIET_FRAMES = 1.0, 2.5  # data has stopped when no frame has come for the longer of these
+ALONG_THE_NORMAL = 0.999  # a cosine
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ class Feed(Watcher):
             "prior_gated": facts["prior_gated"],
             "replay": self.newest.timing.offline,
             "in_plane": grid.shape[0] == 1,
+            "seen": (grid.shape[0] > 1) | (abs(grid.axes[:, 0]) < ALONG_THE_NORMAL),  # L, P and S
             "structures": list(self._plan.masks),
             "target": target,
             "planned": grid.to_lps(centre_mm(self._plan.masks[target], grid.spacing_mm)) if target else None,

@@ -3,6 +3,7 @@ import { decode, drawPictures } from "./images.js";
 import { DIRECTIONS, SHOWN_S, drawTrace, onStretches } from "./trace.js";
 
 const BETWEEN_QUESTIONS_MS = 40, RETRY_MS = 500, PATIENCE_MS = 2000, PICTURE_PATIENCE_MS = 30000;
+const NOTED_LAG_S = 0.5;
 const $ = (id) => document.getElementById(id);
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
@@ -105,14 +106,19 @@ function showNumbers() {
   const duty = onStretches(entries).reduce((sum, [from, to]) => sum + to - from, 0) / (span || 1);
   meter("duty", percent(duty), duty, false, `over the last ${span.toFixed(0)} s`);
   $("directions").querySelectorAll("output").forEach((output, axis) => {
-    output.value = (Math.round(10 * (frame.centre[axis] - setup.planned[axis])) / 10).toFixed(1);
+    const moved = Math.round(10 * (frame.centre[axis] - setup.planned[axis])) / 10;
+    output.value = setup.seen[axis] ? moved.toFixed(1) : "unseen";
   });
-  drawTrace(...surface($("trace")), entries, setup.planned);
+  drawTrace(...surface($("trace")), entries, setup);
 }
 
 function showPicture() {
-  $("shown").textContent = `frame ${picture.frame}, ${picture.time_s.toFixed(1)} s${picture.trusted ? "" : ", UNTRUSTED"}`;
-  drawPictures(...surface($("pictures")), setup, picture, $("brightness").value);
+  const behind = (entries.findLast((entry) => entry.frame)?.frame.time_s ?? 0) - picture.time_s;
+  const words = [`frame ${picture.frame}`, `${picture.time_s.toFixed(1)} s`];
+  if (!picture.trusted) words.push("UNTRUSTED");
+  if (behind > NOTED_LAG_S) words.push(`${behind.toFixed(1)} s behind the decision`);
+  $("shown").textContent = words.join(", ");
+  if (newPicture) drawPictures(...surface($("pictures")), setup, picture, $("brightness").value);
 }
 
 // A cleared canvas that is drawn on in CSS pixels, with its width and height.
@@ -132,7 +138,7 @@ function show() {
     [document.body.dataset.beam, $("beam").textContent, $("reason").textContent] = [beam, word, reason];
   }
   if (setup && newNumbers) showNumbers();
-  if (picture && newPicture) showPicture();
+  if (picture && (newPicture || newNumbers)) showPicture();
   newNumbers = newPicture = false;
 }
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 from skimage.measure import find_contours
 
 from ksregnet_core.geometry import Geometry, Shape, central
@@ -10,6 +11,7 @@ from ksregnet_core.geometry import Geometry, Shape, central
 NAMES = ("sagittal", "coronal", "axial")  # by the LPS axis that is nearest to the plane's normal
 LETTERS = ("RL", "AP", "IS")  # the low and the high end of each LPS axis
 DOWN, RIGHT = np.array([0, 0.5, -1]), np.array([1, 0.5, 0])  # feet, or else back; the patient's left, or else back
+SMOOTHING = 1.2  # along an outline, in points, which are about a pixel apart; less for a small one
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,8 @@ def _letter(direction: np.ndarray) -> str:
 
 
 def _rounded(line: np.ndarray) -> np.ndarray:
-    """A closed line with its corners cut. Blurring the mask instead would lose a thin structure."""
-    start, step = line[:-1], np.diff(line, axis=0)
+    """A closed line without the steps of the pixels. Blurring the mask instead would lose a thin structure."""
+    start = ndimage.gaussian_filter1d(line[:-1], min(SMOOTHING, len(line) / 20), axis=0, mode="wrap")
+    step = np.roll(start, -1, 0) - start
     points = np.stack([start + step / 4, start + step * 3 / 4], 1).reshape(-1, 2)
     return np.vstack([points, points[:1]])

@@ -12,7 +12,7 @@ from ksregnet_core.metrics import centre_mm
 STRUCTURE_COLOURS = ("#ffb000", "#ff7ab6", "#b6e354", "#d6a2ff", "#fff3a0", "#8ab4ff")
 GATE_COLOUR, UNTRUSTED_COLOUR = "#3fd8ff", "#ff4d4d"
 GAMMA = 0.85
-WHITE_PERCENTILE, STREAKY_PERCENTILE = 99.7, 98.5  # streaks are brighter than tissue
+WHITE_PERCENTILE, STREAKY_PERCENTILE = 99.7, 97  # streaks are brighter than tissue
 GAP = 0.012  # between the planes of a panel, as a share of its height
 CLOSE_UP_MARGIN_MM = 24  # around the target: about a deep breath
 

@@ -17,7 +17,7 @@ export function onStretches(entries) {
   return stretches;
 }
 
-export function drawTrace(pen, width, height, entries, planned) {
+export function drawTrace(pen, width, height, entries, setup) {
   const first = entries[0].from_s, last = entries.at(-1).from_s, bottom = height - AXIS - STRIP - 6;
   const x = (s) => LEFT + ((s - first) / SHOWN_S) * (width - LEFT - 12);
   Object.assign(pen, { font: "11px system-ui, sans-serif", textBaseline: "middle", textAlign: "center", fillStyle: QUIET });
@@ -34,10 +34,10 @@ export function drawTrace(pen, width, height, entries, planned) {
     band(`${ON}22`, from, to, 0, bottom + 6);
   }
   const frames = entries.map((entry) => entry.frame).filter((frame) => frame?.centre && frame.time_s >= first);
-  if (frames.length) drawMotion(pen, x, width, bottom, frames, planned);
+  if (frames.length) drawMotion(pen, x, width, bottom, frames, setup);
 }
 
-function drawMotion(pen, x, width, bottom, frames, planned) {
+function drawMotion(pen, x, width, bottom, frames, { planned, seen }) {
   const moved = frames.map((frame) => frame.centre.map((mm, axis) => mm - planned[axis])), all = moved.flat();
   const least = Math.min(...all, -LEAST_RANGE_MM), most = Math.max(...all, LEAST_RANGE_MM);
   const step = 5 * Math.ceil((most - least) / 40), low = step * Math.floor(least / step), high = step * Math.ceil(most / step);
@@ -49,6 +49,7 @@ function drawMotion(pen, x, width, bottom, frames, planned) {
     pen.fillText(mm, LEFT - 7, y(mm));
   }
   DIRECTIONS.forEach(([, strokeStyle], axis) => {
+    if (!seen[axis]) return;
     pen.beginPath();
     frames.forEach(({ time_s: s }, n) => {
       pen[s - frames[n - 1]?.time_s < LONGEST_JOIN_S ? "lineTo" : "moveTo"](x(s), y(moved[n][axis]));

@@ -70,6 +70,8 @@ def test_the_demo_beats_no_tracking_and_spares_an_earlier_run(tmp_path):
     said = ksregnet("demo", "--out", tmp_path / "demo", "--seconds", 3)
     error, untracked = map(float, re.search(r"mean error (\S+) mm, against (\S+) mm", said).groups())
     assert error < untracked / 2
+    assert "Against the target's true place, the beam was on" in said
+    assert not read_record(tmp_path / "demo-2")["scan"]["contour_holds"]
     assert "without tracking" in (tmp_path / "demo-2" / "report.html").read_text(encoding="utf-8")
     assert (tmp_path / "demo" / "track.csv").read_text() == "mine"
     assert free_folder(tmp_path / "demo").name == "demo-3"
