@@ -43,9 +43,9 @@ def soak(address: str, pid: int, seconds: float, spokes: int) -> Soak:
     with connect(address, JOIN_TIMEOUT_S) as connection:
         exchange = drive(watched(), connection, fitting_pipeline(scan, keep=True), paced=False)
     verdict = judge(exchange, scan.sampler, None, ServerTestSettings.parse({}), paced=False)
-    half = len(memory_mb) // 2
-    if half and (growth := max(memory_mb[half:]) - max(memory_mb[:half])) > MOST_GROWTH_MB:
-        verdict.failures.append(f"the server's memory grew by {growth:.0f} MB in the second half")
+    early = len(memory_mb) // 4
+    if early and (growth := max(memory_mb[early:]) - max(memory_mb[:early])) > MOST_GROWTH_MB:
+        verdict.failures.append(f"the server's memory grew by {growth:.0f} MB after the first quarter of the scan")
     return Soak(len(scan.sampler), exchange.played.seconds if exchange.played else 0, memory_mb, verdict)
 
 

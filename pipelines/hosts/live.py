@@ -16,7 +16,7 @@ from ksregnet_core.formats.messages import Acquisition, Close, Image, Waveform
 from ksregnet_core.stream.spokes import Spokes
 from pipelines.chain import Chain, Sink, flow
 
-BACKLOG_BYTES, BACKLOG_MESSAGES = 256 * 2**20, 4096  # past either, the source is made to wait
+BACKLOG_BYTES, BACKLOG_FRAMES, BACKLOG_MESSAGES = 256 * 2**20, 64, 4096  # past any, the source is made to wait
 CLOCK_DRIFT = 1e-4  # how much faster our clock may run than the scanner's
 REPLAY_PACE = 0.8  # a scan that has come in less than this share of its own duration is not being measured now
 
@@ -78,7 +78,7 @@ class Backlog:
         self._facts = chain.host_facts
         self._facts["late_frames"] = chain.pipeline.settings.late_frames or "skip"
         self._waiting: deque[object] = deque()
-        self._bytes = 0
+        self._bytes = self._frames = 0
         self._changed = threading.Condition()
         self._error: Exception | None = None
         self.abandoned = False
@@ -95,6 +95,7 @@ class Backlog:
             self._start_s += time.monotonic() - now_s  # holding the source back says nothing of its pace
             self._waiting.append(message)
             self._bytes += _held_bytes(message)
+            self._frames += bool(_frame_bytes(message))
             self._changed.notify_all()
 
     def get(self) -> object:
@@ -104,6 +105,7 @@ class Backlog:
             if self._error:
                 raise self._error
             self._bytes -= _held_bytes(self._waiting[0])
+            self._frames -= bool(_frame_bytes(self._waiting[0]))
             self._changed.notify_all()
             return self._waiting.popleft()
 
@@ -119,12 +121,12 @@ class Backlog:
             self._changed.notify_all()
 
     def _has_room(self) -> bool:
-        return self._bytes < BACKLOG_BYTES and len(self._waiting) < BACKLOG_MESSAGES
+        return self._bytes < BACKLOG_BYTES and self._frames < BACKLOG_FRAMES and len(self._waiting) < BACKLOG_MESSAGES
 
     def _skip_waiting_frames(self) -> None:
         others = deque(message for message in self._waiting if not _frame_bytes(message))
         self._facts["frames_skipped"] += len(self._waiting) - len(others)
-        self._waiting, self._bytes = others, sum(map(_held_bytes, others))
+        self._waiting, self._frames, self._bytes = others, 0, sum(map(_held_bytes, others))
 
 
 def _held_bytes(message: object) -> int:

@@ -119,8 +119,8 @@ def test_the_simulator_fails_in_words(server, words, cause):
 
 def test_the_command_outlasts_the_wrap_of_the_spoke_counter_and_midnight():
     with own_server("cpu") as (address, pid):
-        result = soak(address, pid, seconds=190, spokes=500)
-    assert result.spokes > 2**16 and "136 of 136, 0 missing" in result.verdict.lines[0]
+        result = soak(address, pid, seconds=190, spokes=130)
+    assert result.spokes > 2**16 and "522 of 522, 0 missing" in result.verdict.lines[0]
     assert not result.verdict.failures
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
