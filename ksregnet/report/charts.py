@@ -1,6 +1,7 @@
 """The report's charts, as SVG of a bounded size. No text of the user's goes into them."""
 
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,7 +12,7 @@ from ksregnet.report.run import TG76_MS, Run, Trace
 INK, FAINT, BLUE, AMBER, VIOLET, RED = "#4a5568", "#e2e6ec", "#2563c9", "#d98200", "#8b5cd6", "#d33a3a"
 ON, ON_BAND, HELD = "#22b573", "#dcf5e8", "#f3c9c6"
 DIRECTIONS = (("left", VIOLET), ("posterior", AMBER), ("superior", BLUE))
-DASHED = {"lw": 0.9, "ls": (0, (3, 2))}
+DASHED: dict[str, Any] = {"lw": 0.9, "ls": (0, (3, 2))}
 WIDTH_IN = 9.6
 COLUMNS = 900  # a longer run is drawn as the least and the most of each
 MOST_BANDS = 300

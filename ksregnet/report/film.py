@@ -51,7 +51,7 @@ class Film:
         size = max(round(SIDE * tile.place[2]), 1), max(round(SIDE * tile.place[3]), 1)
         greys, (left, top, across, down) = getattr(cut, kind), tile.window_mm
         per_mm = np.divide(greys.shape[::-1], self._scene.planes[tile.plane].size_mm)
-        extent = ([[left, top], [left + across, top + down]] * per_mm).ravel().tolist()
+        extent = (per_mm * [[left, top], [left + across, top + down]]).ravel().tolist()
         streaky = self._streaky and kind == "undersampled"
         resample = Image.Resampling.NEAREST if streaky else Image.Resampling.BICUBIC
         shown = np.asarray(Image.fromarray(greys).transform(size, Image.Transform.EXTENT, extent, resample))

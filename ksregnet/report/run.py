@@ -17,6 +17,7 @@ from pipelines.sinks.rows import read_rows
 from pipelines.sinks.run_folder import BEAM, TRACK, read_record
 
 TG76_MS = 500  # the latency that AAPM TG-76 allows a system that follows breathing
+ROUNDING_S = 1e-6  # a hold that is shorter is only the rounding of the times around it
 AXES = ("left-right", "front-back", "head-foot")
 NUMBERS = ("frame", "time_s", "trusted", "compute_ms", "age_ms", "x_mm", "y_mm", "z_mm")
 
@@ -110,7 +111,7 @@ class Run:
         """The length in seconds of each hold, by its reason, with the reason that took longest first."""
         lengths: dict[str, list[float]] = {}
         for spell in self.spells:
-            if spell.reason:
+            if spell.reason and spell.stop_s - spell.start_s > ROUNDING_S:
                 lengths.setdefault(spell.reason, []).append(spell.stop_s - spell.start_s)
         return {reason: np.array(lengths[reason]) for reason in sorted(lengths, key=lambda one: -sum(lengths[one]))}
 
