@@ -29,7 +29,7 @@ MODULES = {
     "ksregnet_core.registration",
     "ksregnet_core.stream.spokes",
 }
-LEFT_BEHIND = {"Pictures.for_record"}  # a node has no run folder
+LEFT_BEHIND = {"Pictures.for_record", "Tracked.make_images"}  # a node has no run folder and no live view
 MOMENTS = {"Timing.arrived_s"}  # readings of `time.monotonic()`, which means nothing on another machine
 VOLUME_AXES = 3  # an array with fewer goes into the note
 NUMBERS = "biufc"  # the kinds of dtype
