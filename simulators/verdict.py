@@ -97,6 +97,11 @@ def _score(verdict: Verdict, results: Results, scan: PhantomScan, limits: Server
         f"Position error: mean {error.mean():.2f} mm, 95th percentile {np.percentile(error, 95):.2f} mm. "
         f"With no tracking: {still.mean():.2f} and {np.percentile(still, 95):.2f} mm."
     )
+    trusted = error[[results[frame].trusted for frame in placed]]
+    if 0 < len(trusted) < len(error):
+        verdict.lines.append(
+            f"In the trusted frames alone: mean {trusted.mean():.2f} mm, worst {trusted.max():.2f} mm."
+        )
     if limits.max_error_mm and not error.mean() <= limits.max_error_mm:
         verdict.failures.append(f"the mean position error is {error.mean():.2f} mm, over {limits.max_error_mm:g}")
 
