@@ -56,6 +56,13 @@ def test_nothing_listens_unasked_and_a_taken_port_is_refused(publisher):
         Publisher("0", publisher.addresses["zeromq"])
 
 
+def test_a_node_that_gadgetron_starts_is_asked_through_its_environment(monkeypatch):
+    monkeypatch.setenv("KSREGNET_PUBLISH_OPENIGTLINK", "0")
+    monkeypatch.delenv("KSREGNET_PUBLISH_ZEROMQ", raising=False)
+    with Publisher.from_environment() as publisher:
+        assert list(publisher.addresses) == ["openigtlink"]
+
+
 def test_a_decision_is_repeated_but_never_prolonged_and_ends_with_the_stream(publisher, hear):
     with publisher.scan() as publish:
         publish(decided(7))
