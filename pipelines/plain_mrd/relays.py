@@ -26,9 +26,12 @@ def relayed(chain: Chain, part: str) -> Chain:
     """Fit the chain out as that part of a longer one. The last part, like a whole chain, puts out no parts."""
     own = [type(gadget) for gadget in chain.gadgets]
     if part in (MIDDLE, LAST):
-        chain.gadgets.insert(0, Unpack(own, is_last=part == LAST))
+        follows = not chain.pipeline.settings.late_frames  # only the first node sees whether the scan is live
+        chain.gadgets.insert(0, Unpack(own, part == LAST, chain.host_facts if follows else {}))
+        if follows:
+            chain.pipeline = chain.pipeline.overridden({"late_frames": "skip"})
     if part in (FIRST, MIDDLE):
-        chain.gadgets.append(Pack([gadget.name for gadget in own], is_first=part == FIRST))
+        chain.gadgets.append(Pack([gadget.name for gadget in own], part == FIRST, chain.host_facts))
     return chain
 
 
@@ -37,20 +40,28 @@ class Pack(Gadget):
 
     name = "pack"
 
-    def __init__(self, names: Sequence[str], is_first: bool) -> None:
-        self._names, self._is_first, self._writer = names, is_first, Writer()
+    def __init__(self, names: Sequence[str], is_first: bool, host_facts: dict[str, Any]) -> None:
+        self._names, self._is_first, self._facts, self._writer = names, is_first, host_facts, Writer()
 
     def process(self, message: object) -> Iterator[object]:
         if isinstance(message, Message):
             yield message
             if isinstance(message, Header) and self._is_first:
-                yield _note(ROUTE, self._names)
+                yield self._note(ROUTE, self._names)
         elif isinstance(message, Route):
-            yield _note(ROUTE, [*message, *self._names])
+            yield self._note(ROUTE, [*message, *self._names])
         elif isinstance(message, Pictures):  # still made later, on another thread, or never
-            yield Pictures(partial(_packed, message, Writer()))
+            yield Pictures(partial(self._packed, message, Writer()))
         else:
-            yield from _packed(message, self._writer)
+            yield from self._packed(message, self._writer)
+
+    def _packed(self, message: object, writer: Writer) -> list[Any]:
+        made, tree = writer.write(message)
+        return [*made, self._note(type(message).__name__, tree)]
+
+    def _note(self, name: str, tree: Any) -> Image:
+        meta = {"format": FORMAT, "message": name, "late_frames": self._facts["late_frames"]}
+        return parts.note(meta | {"fields": json.dumps(tree, separators=(",", ":"))})
 
 
 class Unpack(Gadget):
@@ -58,8 +69,8 @@ class Unpack(Gadget):
 
     name = "unpack"
 
-    def __init__(self, gadgets: Sequence[type[Gadget]], is_last: bool) -> None:
-        self._gadgets, self._is_last, self._joined = gadgets, is_last, False
+    def __init__(self, gadgets: Sequence[type[Gadget]], is_last: bool, host_facts: dict[str, Any]) -> None:
+        self._gadgets, self._is_last, self._facts, self._joined = gadgets, is_last, host_facts, False
         self._arrivals, self._reader = parts.Arrivals(), Reader()
 
     def process(self, message: Any) -> Iterator[object]:
@@ -77,6 +88,7 @@ class Unpack(Gadget):
     def _read(self, meta: dict[str, Any], arrivals: parts.Arrivals) -> object:
         if meta.get("format") != FORMAT:
             raise InputError(f"a node sent {meta.get('format')}, and the next reads {FORMAT}: use one release for all")
+        self._facts["late_frames"] = "keep" if meta.get("late_frames") == "keep" else "skip"
         try:
             tree = json.loads(meta["fields"])
             if meta["message"] != ROUTE:
@@ -88,12 +100,3 @@ class Unpack(Gadget):
             raise InputError(cause)
         self._joined = True
         return route
-
-
-def _packed(message: object, writer: Writer) -> list[Any]:
-    made, tree = writer.write(message)
-    return [*made, _note(type(message).__name__, tree)]
-
-
-def _note(name: str, tree: Any) -> Image:
-    return parts.note({"format": FORMAT, "message": name, "fields": json.dumps(tree, separators=(",", ":"))})

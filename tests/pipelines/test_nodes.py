@@ -24,8 +24,8 @@ from ksregnet_core.formats.messages import Acquisition, Close, Config, Error, Im
 from ksregnet_core.stream.spokes import Spokes, Timing
 from pipelines.chain import Chain, flow
 from pipelines.hosts.catalogue import Catalogue
-from pipelines.hosts.gadgetron import LateConnection, Queued
 from pipelines.hosts.live import Backlog
+from pipelines.hosts.start_up import LateConnection, Queued
 from pipelines.hosts.warm_node import WarmNode
 from pipelines.installation.install import filled_in
 from pipelines.loader import SHIPPED, load_pipeline, parse_pipeline
@@ -143,14 +143,28 @@ def test_frames_that_were_queued_while_the_node_started_count_as_old():
         return next(queued.process(spokes)).timing.transit_s
 
     ours, theirs = socket_pair()
-    with ours, LateConnection(theirs) as connection:
-        queued = Queued(connection, time.monotonic() - 5)
-        ours.sendall(encoded(decoded(RECORDED)[3]))
+    with ours, LateConnection(theirs, time.monotonic() - 5) as connection:
+        queued = Queued(connection)
+        ours.sendall(encoded(*decoded(RECORDED)[2:4]))
         select.select([theirs], [], [], 60)
-        assert connection.poll(0)
+        assert connection.is_live()
+        assert [connection.receive().head.scan_counter for _ in range(2)] == [0, 1]
         assert transit_s() >= 5
         assert not connection.poll(0)
         assert transit_s() == 0
+
+
+@pytest.mark.parametrize("ending", ["closed", "an hour of scan"])
+def test_a_queue_that_holds_more_than_a_scanner_could_have_sent_is_a_file(ending):
+    spoke, data = decoded(RECORDED)[3], np.ones((1, 4))
+    spoke.head.acquisition_time_stamp = 1
+    last = Close() if ending == "closed" else Acquisition.of(data, acquisition_time_stamp=400 * 3600)
+    ours, theirs = socket_pair()
+    with ours, LateConnection(theirs, time.monotonic() - 5) as connection:
+        ours.sendall(encoded(spoke, last))
+        select.select([theirs], [], [], 60)
+        assert not connection.is_live()
+        assert [type(connection.receive()) for _ in range(2)] == [Acquisition, type(last)]
 
 
 def test_later_nodes_skip_late_frames_too():

@@ -20,6 +20,7 @@ from ksregnet_core.formats.streamed import saved_prior_image
 from ksregnet_core.prior.model import Prior
 from ksregnet_core.stream.spokes import Timing
 from pipelines.chain import Chain, flow
+from pipelines.hosts.live import Backlog
 from pipelines.installation.install import filled_in
 from pipelines.loader import SHIPPED, load_pipeline, parse_node
 from pipelines.plain_mrd import parts
@@ -171,9 +172,21 @@ def test_nodes_in_the_wrong_order_or_with_no_part_are_an_error():
         through(nodes[4], [header, close])
 
 
+@pytest.mark.parametrize(("own", "used"), [("", "keep"), ('<property name="late_frames" value="skip"/>', "skip")])
+def test_a_later_node_keeps_frames_when_the_first_does_unless_it_is_told_otherwise(own, used):
+    pipeline, part = parse_node(
+        f'<configuration part="last">{own}<gadget name="gate"/></configuration>'.encode(), "", SHIPPED
+    )
+    chain = relayed(Chain(pipeline), part)
+    Backlog(chain)
+    (note,) = Pack([], False, {"late_frames": "keep"}).process(Timing(0, 1.0, 2.0, 0.0))
+    assert isinstance(next(flow(chain.gadgets, note)), Timing)
+    assert chain.host_facts["late_frames"] == used
+
+
 def crossed(message, **meta):
-    (note,) = Pack([], is_first=False).process(message)
-    return next(Unpack([], is_last=True).process(with_meta(note, meta)))
+    (note,) = Pack([], False, {"late_frames": "keep"}).process(message)
+    return next(Unpack([], True, {}).process(with_meta(note, meta)))
 
 
 def test_a_note_can_name_only_our_messages_in_our_format():
@@ -188,11 +201,11 @@ def test_a_note_can_name_only_our_messages_in_our_format():
 
 @pytest.mark.parametrize("skew_s", [-100, 100])
 def test_a_frame_never_looks_younger_on_another_machine(skew_s, monkeypatch):
-    (note,) = Pack([], is_first=False).process(Timing(0, 1.0, 2.0, time.monotonic() - 7))
+    (note,) = Pack([], False, {"late_frames": "keep"}).process(Timing(0, 1.0, 2.0, time.monotonic() - 7))
     wall, monotonic = time.time, time.monotonic
     monkeypatch.setattr(time, "time", lambda: wall() + skew_s)
     monkeypatch.setattr(time, "monotonic", lambda: monotonic() + 1e6)
-    (timing,) = Unpack([], is_last=True).process(note)
+    (timing,) = Unpack([], True, {}).process(note)
     assert 7 < time.monotonic() - timing.arrived_s < 1000
 
 

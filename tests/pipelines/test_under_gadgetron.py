@@ -48,7 +48,7 @@ def site(tmp_path_factory):
         settings = COUNTS | {"contours": contours, "late_frames": "keep", "threads": 1}
         run_scan(home.root / f"{name}.h5", home.root / name, settings)
         install(home, settings, prefix=f"{name}-started")
-        install(home, settings, connect="127.0.0.1", prefix=f"{name}-warm")
+        install(home, settings | {"late_frames": "keep"}, connect="127.0.0.1", prefix=f"{name}-warm")
     return home
 
 
