@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 
 from ksregnet_core.checks import checked_image, checked_mask, checked_spacing
 from ksregnet_core.motion.contours import MovedStructure, Structure
+from ksregnet_core.motion.deformation import Deformation
 from ksregnet_core.motion.warping import Box, Grid
 from ksregnet_core.registration import Motion
+from ksregnet_core.trust import PriorWatch, Verdict, judge_surroundings
 
 
 class Propagation:
@@ -22,27 +24,37 @@ class Propagation:
         magnitude, spacing = np.abs(checked_image(prior)), checked_spacing(spacing_mm)
         self.grid = Grid(magnitude.shape, Box.around(magnitude.shape, spacing))
         self.magnitude = torch.from_numpy(magnitude.astype(np.float32, order="C"))
+        self._watch = PriorWatch()
         self.structures = {
             name: Structure(checked_mask(name, mask, magnitude.shape), spacing)
             for name, mask in (structures or {}).items()
         }
 
+    @torch.inference_mode()
     def step(self, motion: Motion) -> "Frame":
-        self.magnitude = self.magnitude.to(motion.deformation.field.device)
-        return Frame(self, motion)
+        """A frame that registration trusts is doubted all the same if the surroundings of any structure fit badly."""
+        deformation = motion.deformation
+        self.magnitude = self.magnitude.to(deformation.field.device)
+        moved = {name: structure.move(deformation) for name, structure in self.structures.items()}
+        verdicts = [Verdict(motion.confidence, motion.reason)]
+        if motion.trusted and motion.evidence is not None:
+            evidence = motion.evidence.cpu().numpy()
+            for name, structure in self.structures.items():
+                around = structure.mean_around(moved[name].centre_mm, evidence, deformation.box)
+                verdicts.append(judge_surroundings(name, around))
+        return Frame(self, deformation, moved, self._watch.advise(min(verdicts)))
 
 
 class Frame:
-    """One frame's results, on the prior's grid. Each is computed when first read: positions need no image."""
+    """One frame's results, on the prior's grid. Images are made when first read, so positions need not wait."""
 
-    def __init__(self, stage: Propagation, motion: Motion) -> None:
-        self._stage, self._deformation = stage, motion.deformation
-        self.confidence, self.trusted, self.reason = motion.confidence, motion.trusted, motion.reason
-
-    @cached_property
-    def centres_mm(self) -> dict[str, np.ndarray]:
-        """Centres of mass, any part that left the volume included: (z, y, x) mm from the first voxel's centre."""
-        return {name: moved.centre_mm for name, moved in self._moved.items()}
+    def __init__(
+        self, stage: Propagation, deformation: Deformation, moved: dict[str, MovedStructure], verdict: Verdict
+    ) -> None:
+        self._stage, self._deformation, self._moved = stage, deformation, moved
+        self.confidence, self.trusted, self.reason = verdict.confidence, not verdict.reason, verdict.reason
+        # Centres of mass, any part that left the volume included: (z, y, x) mm from the first voxel's centre
+        self.centres_mm = {name: structure.centre_mm for name, structure in moved.items()}
 
     @cached_property
     def masks(self) -> dict[str, np.ndarray]:
@@ -64,8 +76,3 @@ class Frame:
     def move_points(self, points_mm: ArrayLike) -> np.ndarray:
         """Where (n, [z, y, x]) points of the prior are now, in mm from the first voxel's centre."""
         return self._deformation.move_points(points_mm)
-
-    @cached_property
-    @torch.inference_mode()
-    def _moved(self) -> dict[str, MovedStructure]:
-        return {name: structure.move(self._deformation) for name, structure in self._stage.structures.items()}

@@ -20,6 +20,7 @@ from ksregnet_core.motion.warping import Box, Grid
 from ksregnet_core.trust import Trust
 
 COLD_AFTER = 3  # untrusted frames in a row
+HOPELESS_MISFIT = 2.0  # the deformation that comes with it means nothing
 _METHODS: dict[str, Callable[..., Method]] = dict(zip(METHODS, (Iterated, Paper), strict=True))
 
 
@@ -66,8 +67,8 @@ class Registration:
         if not (np.isfinite(kspace.view(np.float32)).all() and np.isfinite(trajectory).all()):
             return self._doubt(self._last_trusted, 0.0, "the samples are not finite")
         fit = self._method.fit(kspace, trajectory, self._start)
-        if not np.isfinite(fit.misfit):
-            return self._doubt(self._last_trusted, 0.0, "there is no signal")
+        if not (fit.misfit < HOPELESS_MISFIT and fit.deformation.field.sum().isfinite()):
+            return self._doubt(self._last_trusted, 0.0, "the spokes hold no signal of the patient")
         confidence, reason = self._trust.judge(fit)
         if reason:
             return self._doubt(fit.deformation, confidence, reason)

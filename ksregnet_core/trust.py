@@ -1,31 +1,79 @@
-"""Whether to believe a frame."""
+"""Whether to believe a frame: as a whole, and around each structure. docs/trust.md gives the reasons for each limit."""
 
+import math
 from collections import deque
 from statistics import median
+from typing import NamedTuple
+
+import numpy as np
 
 from ksregnet_core.methods.interface import Fit
 from ksregnet_core.motion.fields import jacobian
 
-WORST_MISFIT = 0.35  # whatever the scan
-USUAL_FACTOR, ALWAYS_ALLOWED = 2.5, 0.12  # the limit follows the scan's usual misfit, down to this
-REMEMBERED, ENOUGH = 100, 5  # trusted frames
+WORST_MISFIT, WORST_NOISE = 0.4, 0.7  # whatever the scan; the misfit is what noise does not account for
+USUAL_FACTOR, ALWAYS_ALLOWED = 3.5, 0.25  # the whole misfit's limit follows the scan's usual one, down to this
+REMEMBERED, ENOUGH = 200, 5  # trusted frames
+WORST_LOCAL_MISFIT, WORST_DOUBT_MM = 0.7, 2.5
+NEW_PRIOR_AFTER, RECENT = 15, 20  # so many untrusted among so many frames
+
+
+class Verdict(NamedTuple):
+    confidence: float  # 0.5 at a limit
+    reason: str = ""  # for doubt; empty within the limits
+
+
+def _nearest_limit(shares: dict[str, float]) -> Verdict:
+    """From each measure as a share of its limit, under the reason to give if it is past that."""
+    reason = max(shares, key=shares.__getitem__)
+    return Verdict(1 / (1 + min(shares[reason], 100) ** 4), reason if shares[reason] > 1 else "")
 
 
 class Trust:
-    """A frame is trusted when the deformed prior explains its spokes about as well as usual, and does not fold."""
+    """Judges whole frames, against the scan's own noise and its usual misfit."""
 
     def __init__(self) -> None:
         self._misfits: deque[float] = deque(maxlen=REMEMBERED)
 
-    def judge(self, fit: Fit) -> tuple[float, str]:
-        """The confidence, which is 0.5 at the limit, and the reason for doubt, which is empty within it."""
-        limit = WORST_MISFIT
+    def judge(self, fit: Fit) -> Verdict:
+        shares = {
+            "the spokes are mostly noise": fit.noise / WORST_NOISE,
+            "the prior does not explain the spokes": math.sqrt(max(fit.misfit**2 - fit.noise**2, 0)) / WORST_MISFIT,
+        }
         if len(self._misfits) >= ENOUGH:
-            limit = min(limit, max(ALWAYS_ALLOWED, USUAL_FACTOR * median(self._misfits)))
-        confidence = 1 / (1 + (fit.misfit / limit) ** 4)
-        if fit.misfit > limit:
-            return confidence, "the prior does not explain the spokes"
-        if jacobian(fit.deformation.field).min() <= 0:
-            return 0.0, "the field folds"
+            usual = max(ALWAYS_ALLOWED, USUAL_FACTOR * median(self._misfits))
+            shares["the spokes fit far worse than usual"] = fit.misfit / usual
+        verdict = _nearest_limit(shares)
+        if verdict.reason:
+            return verdict
+        if not jacobian(fit.deformation.field).min() > 0:
+            return Verdict(0.0, "the field folds")
         self._misfits.append(fit.misfit)
-        return confidence, ""
+        return verdict
+
+
+def judge_surroundings(name: str, evidence: np.ndarray) -> Verdict:
+    """`evidence` holds three sums over a structure's surroundings, with weights that add up to 1.
+
+    They are the energy of the detail that motion does not explain, the energy of the prior's detail, and the error that
+    the network expects, in millimetres.
+    """
+    unexplained, detail, doubt_mm = evidence.tolist()
+    return _nearest_limit(
+        {
+            f"{name} no longer looks as in the prior": math.sqrt(unexplained / (detail + 1e-5)) / WORST_LOCAL_MISFIT,
+            f"the position of {name} is uncertain": doubt_mm / WORST_DOUBT_MM,
+        }
+    )
+
+
+class PriorWatch:
+    """Notices when doubt has lasted too long to be a passing fault."""
+
+    def __init__(self) -> None:
+        self._doubted: deque[bool] = deque(maxlen=RECENT)
+
+    def advise(self, verdict: Verdict) -> Verdict:
+        self._doubted.append(bool(verdict.reason))
+        if verdict.reason and sum(self._doubted) >= NEW_PRIOR_AFTER:
+            return verdict._replace(reason=f"a new prior is needed: {verdict.reason}")
+        return verdict

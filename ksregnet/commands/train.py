@@ -11,9 +11,9 @@ def train(
     data: Annotated[
         Path | None, typer.Argument(help="Folder of .npz cines and pairs. Without it: phantoms only.")
     ] = None,
-    steps: Annotated[int, typer.Option(min=1, help="Length of the whole run.")] = 18_000,
-    slices: Annotated[int, typer.Option(min=1, help="Size of a batch, in slices of 128 x 128.")] = 6,
-    abdomens: Annotated[int, typer.Option(min=1, help="Random abdomens to make; each takes 30 MB.")] = 40,
+    steps: Annotated[int, typer.Option(min=1, help="Length of the whole run.")] = 25_000,
+    slices: Annotated[int, typer.Option(min=1, help="Size of a batch, in slices of 128 x 128. On a CPU, try 6.")] = 48,
+    abdomens: Annotated[int, typer.Option(min=1, help="Random abdomens to make; each takes 30 MB.")] = 96,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     minutes: Annotated[float, typer.Option(min=0, help="Pause at a checkpoint after this long.")] = float("inf"),
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",

@@ -3,8 +3,9 @@
 import math
 import random
 import time
+from ast import literal_eval
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -54,7 +55,7 @@ class Pass(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
-    """What a resumed run must share with the run that it continues."""
+    """A resumed run may change its length, and nothing else."""
 
     steps: int
     slices: int  # a batch has as many voxels as this many slices of 128 × 128
@@ -105,7 +106,7 @@ class Training:
                     saved = time.monotonic()
         finally:
             self._save(self._checkpoint, self._optimiser.state())
-        if self.step == self.recipe.steps:
+        if self.step >= self.recipe.steps:
             self._save(self.result, {})
 
     def _lessons(self, dice: random.Random) -> Iterator[tuple[list[Tensor], Tensor]]:
@@ -150,7 +151,7 @@ class Training:
 
     def _resume(self) -> None:
         tensors, notes = weights.read(self._checkpoint, METHOD)
-        if notes["recipe"] != str(asdict(self.recipe)):
+        if replace(Recipe(**literal_eval(notes["recipe"])), steps=self.recipe.steps) != self.recipe:
             raise InputError(f"{self._checkpoint} was made with {notes['recipe']}: give the same, or another folder")
         weights.load(self._network, METHOD, self._checkpoint)
         self._optimiser.restore(tensors)

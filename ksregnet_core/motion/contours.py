@@ -10,6 +10,8 @@ from ksregnet_core.metrics import centre_mm
 from ksregnet_core.motion.deformation import Deformation
 from ksregnet_core.motion.warping import Box, Grid
 
+RIM_MM = 4.0
+
 
 @dataclass(frozen=True)
 class MovedStructure:
@@ -43,3 +45,14 @@ class Structure:
         if not share.any():  # squeezed in between the voxels
             return MovedStructure(share, start, deformation.move_points([self._centre_mm])[0])
         return MovedStructure(share, start, centre_mm(share, self._spacing_mm) + start * self._spacing_mm)
+
+    def mean_around(self, centre_mm: np.ndarray, maps: np.ndarray, box: Box) -> np.ndarray:
+        """Of coarse (channel, z, y, x) maps over `box`: each one's mean in a Gaussian window on the structure and its rim."""
+        sigmas = (self._last - self._first + 1) * self._spacing_mm / 4 + RIM_MM
+        for axis in (2, 1, 0):
+            count = maps.shape[-1]
+            offsets = box.corner_mm[axis] + (np.arange(count) + 0.5) * box.size_mm[axis] / count - centre_mm[axis]
+            exponents = (offsets / sigmas[axis]) ** 2 / 2
+            window = np.exp(-np.minimum(exponents - exponents.min(), 30), dtype=np.float32)
+            maps = maps @ (window / window.sum())
+        return maps

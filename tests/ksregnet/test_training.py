@@ -71,7 +71,7 @@ def test_a_run_pauses_resumes_and_gives_weights_that_track_takes(data, tmp_path,
     assert notes["step"] == "2" and not first.result.exists()
 
     command = ["train", str(data), "--out", str(out), "--slices", "1", "--abdomens", "1", "--device", device]
-    assert "was made with" in str(CliRunner().invoke(app, [*command, "--steps", "6"]).exception)
+    assert "was made with" in str(CliRunner().invoke(app, [*command, "--seed", "4"]).exception)
     assert CliRunner().invoke(app, [*command, "--steps", "6", "--seed", "3"]).exit_code == 0
     resumed, _ = weights.read(out / "checkpoint.safetensors", "iterated")
     assert resumed["optimiser.1.0.step"] == 6

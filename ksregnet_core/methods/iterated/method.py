@@ -24,8 +24,8 @@ from ksregnet_core.methods.iterated.working_grid import WorkingGrid, taper
 from ksregnet_core.motion.deformation import Deformation
 from ksregnet_core.motion.filters import blur, resize
 
-WARM_PASSES, COLD_PASSES = (2, 5), (8, 12)  # the fewest and the most
-SETTLED_MM = 2.0  # a pass that moves no patch of tissue further than this is the last
+WARM_PASSES, COLD_PASSES = (1, 5), (8, 12)  # the fewest and the most
+SETTLED_MM = 1.5  # a pass that moves no patch of tissue further than this is the last
 PATCH = 4  # field voxels
 VIRTUAL_COILS = 4
 

@@ -21,7 +21,6 @@ TINY = 1e-12
 PHASE_SIGMA = 6.0  # working pixels: phase that is smoother than this belongs to the scanner, not the tissue
 DARK = 0.05  # of the brightness: the phase of anything much darker is noise, and is taken as 0
 MOST_OVERSHOOT = 4.0  # with 3D encoding: the few spokes of a koosh ball that run along z would swamp the rest
-MOST_Z_GAIN = 4.0
 KNEE = 0.1  # cycles per working pixel, above which the residual is damped so that streaks stay small
 
 
@@ -39,7 +38,6 @@ class Measurement(NamedTuple):
     kspace: Tensor  # already multiplied by `roots`
     roots: Tensor  # square roots of the sample weights
     streaks: Tensor  # (batch,): how much streaking to expect, from about -1 to 1
-    z_gain: Tensor  # a scalar: how much fainter than in a stack of slices the residual shows motion along z
 
 
 class View(NamedTuple):
@@ -77,20 +75,17 @@ def weigh(trajectory: Tensor, kspace: Tensor, density: Tensor, batch: int, shape
     `density` is each sample's share of k-space, and `shape` is that of one transform.
     """
     radius = trajectory[..., :2].square().sum(-1)
-    weights = wanted = density * (1 + radius / KNEE**2).rsqrt() * (radius < 0.25)
+    weights = density * (1 + radius / KNEE**2).rsqrt() * (radius < 0.25)
     # A spoke stands in for its missing neighbours, so an error on the spoke itself comes back too large.
     step = (trajectory[..., 1:2, :] - trajectory[..., :1, :]).flip(-1)
     cells = 2 * step / voxel_size((1, *shape)[-3:], kspace.device).flatten()
     overshoot = math.prod(shape) / cells.norm(dim=-1)  # for a weight of 1
-    z_gain = kspace.real.new_ones(())
     if len(shape) == 3:
-        weights = wanted.minimum(MOST_OVERSHOOT / overshoot)
-        z_edges = torch.sin(torch.pi * trajectory[..., 2]).square() / (radius + (KNEE / 2) ** 2)
-        z_gain = ((wanted * z_edges).sum() / (weights * z_edges).sum()).nan_to_num(1).clamp(max=MOST_Z_GAIN)
+        weights = weights.minimum(MOST_OVERSHOOT / overshoot)
     mean_overshoot = (weights.square() * overshoot).reshape(batch, -1).sum(1) / weights.reshape(batch, -1).sum(1)
     streaks = (mean_overshoot / kspace.shape[-3] ** 0.5).log() - 0.7
     roots = weights.sqrt().unsqueeze(-3)
-    return Measurement(trajectory, kspace * roots, roots, streaks.clamp(-1.5, 1.5), z_gain)
+    return Measurement(trajectory, kspace * roots, roots, streaks.clamp(-1.5, 1.5))
 
 
 def view(anatomy: Anatomy, warped: Tensor) -> View:

@@ -66,7 +66,7 @@ def improve(
         features, contrast = _features(magnitude, missing, correction)
         across = None
         if axes == 3:
-            across, z_step = _through_plane(magnitude, correction + missing * measured.z_gain, contrast)
+            across, z_step = _through_plane(magnitude, correction + missing, contrast)
         roughness = velocity - blur(velocity, 2.0)
         context = _context(velocity, roughness, fresh, measured.streaks)
 
