@@ -31,6 +31,16 @@ listening() { until ss -Hltn "sport = :$1" | grep -q .; do kill -0 $!; sleep 0.1
 gadgetron --disable_storage true --port 9002 --home "$PWD" --dir "$PWD/work" >>server.log 2>&1 &
 listening 9002
 """
+# Now and then the client misses its own signal that it has connected, closes the socket and crashes, with nothing sent.
+CLIENT = """
+client() {
+  for attempt in 1 2 3 4 5 6 7 8; do
+    gadgetron_ismrmrd_client -a 127.0.0.1 -t 2000 -G dataset "$@" 2>client.log && return
+    grep -q "write: Bad file descriptor" client.log || break
+  done
+  cat client.log >&2; return 1
+}
+"""
 WARM = "python -m ksregnet gadgetron node --folder . >>server.log 2>&1 &\nlistening 18000\n"
 
 
@@ -54,11 +64,9 @@ def site(tmp_path_factory):
 
 def reconstruct(site, *pipelines, before="", after=""):
     """What the client prints. Each pipeline's name begins with that of its scan, and names its output."""
-    clients = [
-        f"gadgetron_ismrmrd_client -a 127.0.0.1 -f {n[:2]}.h5 -c {n}.xml -o {n}.h5 -G dataset" for n in pipelines
-    ]
+    clients = [f"client -f {name[:2]}.h5 -c {name}.xml -o {name}.h5" for name in pipelines]
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    command = [*PRIVATE, "bash", "-ec", before + SERVER + after + "\n".join(clients)]
+    command = [*PRIVATE, "bash", "-ec", before + SERVER + after + CLIENT + "\n".join(clients)]
     done = subprocess.run(command, cwd=site.root, env=os.environ | {"PATH": path}, capture_output=True, timeout=900)
     assert done.returncode == 0, done.stderr.decode() + (site.root / "server.log").read_text()
     return done.stdout.decode()
