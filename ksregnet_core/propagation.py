@@ -41,7 +41,7 @@ class Propagation:
             evidence = motion.evidence.cpu().numpy()
             for name, structure in self.structures.items():
                 around = structure.mean_around(moved[name].centre_mm, evidence, deformation.box)
-                verdicts.append(judge_surroundings(name, around))
+                verdicts.append(judge_surroundings(name, around, structure.width_mm))
         return Frame(self, deformation, moved, self._watch.advise(min(verdicts)))
 
 

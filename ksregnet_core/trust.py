@@ -14,6 +14,7 @@ WORST_MISFIT, WORST_NOISE = 0.4, 0.7  # whatever the scan; the misfit is what no
 USUAL_FACTOR, ALWAYS_ALLOWED = 3.5, 0.25  # the whole misfit's limit follows the scan's usual one, down to this
 REMEMBERED, ENOUGH = 200, 5  # trusted frames
 WORST_LOCAL_MISFIT, WORST_DOUBT_MM = 0.7, 2.5
+ERRORS_ALIKE_MM = 15.0
 NEW_PRIOR_AFTER, RECENT = 15, 20  # so many untrusted among so many frames
 
 
@@ -51,13 +52,14 @@ class Trust:
         return verdict
 
 
-def judge_surroundings(name: str, evidence: np.ndarray) -> Verdict:
-    """`evidence` holds three sums over a structure's surroundings, with weights that add up to 1.
+def judge_surroundings(name: str, evidence: np.ndarray, width_mm: float) -> Verdict:
+    """`evidence` holds three means over the surroundings of a structure that is `width_mm` wide.
 
     They are the energy of the detail that motion does not explain, the energy of the prior's detail, and the error that
-    the network expects, in millimetres.
+    the network expects at a point, in millimetres.
     """
     unexplained, detail, doubt_mm = evidence.tolist()
+    doubt_mm /= math.sqrt(max(1, width_mm / ERRORS_ALIKE_MM))  # over a large structure, errors partly cancel
     return _nearest_limit(
         {
             f"{name} no longer looks as in the prior": math.sqrt(unexplained / (detail + 1e-5)) / WORST_LOCAL_MISFIT,

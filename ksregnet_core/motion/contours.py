@@ -34,6 +34,8 @@ class Structure:
         block = np.pad(mask[tuple(map(slice, self._first, self._last + 1))], rim[:, None]).astype(np.float32)
         self._block, self._box = torch.from_numpy(block), Box.around(block.shape, spacing_mm, self._first - rim)
         self._spacing_mm, self._centre_mm = spacing_mm, centre_mm(mask, spacing_mm)
+        self._extent_mm = (self._last - self._first + 1) * spacing_mm
+        self.width_mm = float(self._extent_mm[1:].min())
 
     def move(self, deformation: Deformation) -> MovedStructure:
         # A voxel at r is inside if r + field(r) is, so the field's extremes say how far to look.
@@ -47,8 +49,8 @@ class Structure:
         return MovedStructure(share, start, centre_mm(share, self._spacing_mm) + start * self._spacing_mm)
 
     def mean_around(self, centre_mm: np.ndarray, maps: np.ndarray, box: Box) -> np.ndarray:
-        """Of coarse (channel, z, y, x) maps over `box`: each one's mean in a Gaussian window on the structure and its rim."""
-        sigmas = (self._last - self._first + 1) * self._spacing_mm / 4 + RIM_MM
+        """The means of coarse (channel, z, y, x) maps over `box`, in a Gaussian window on the structure and its rim."""
+        sigmas = self._extent_mm / 4 + RIM_MM
         for axis in (2, 1, 0):
             count = maps.shape[-1]
             offsets = box.corner_mm[axis] + (np.arange(count) + 0.5) * box.size_mm[axis] / count - centre_mm[axis]

@@ -93,9 +93,9 @@ def integrate(velocity: Tensor, squarings: int) -> Tensor:
 
 def _compiled(volume: Tensor, field: Tensor, shape: tuple[int, ...], placing: np.ndarray) -> Tensor:
     out = np.empty((1, volume.shape[1], *shape), np.float32)
-    arrays = *(np.ascontiguousarray(x.numpy()[0]) for x in (volume, field)), placing, out[0]
+    source, shifts = (np.ascontiguousarray(x.numpy()[0]) for x in (volume, field))
     threads = min(torch.get_num_threads(), out.size // VOXELS_A_THREAD)
-    in_parts(lambda first, stop: cpu_warp.pull(*arrays, first, stop), shape[0], threads)
+    in_parts(lambda first, stop: cpu_warp.pull(source, shifts, placing, out[0], first, stop), shape[0], threads)
     return torch.from_numpy(out)
 
 

@@ -1,7 +1,9 @@
 """The iterated method for one prior: from a frame's spokes to a deformation."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -57,11 +59,12 @@ class Iterated:
         brightness = resize(self._at_rest.warped[0].norm(dim=0) * self._anatomy.shading[0], self._patches)
         self._tissue = (brightness * 10).clamp(max=1)
         self._encodings = {kind: fastest(grid.shape, self._device, kind) for kind in (False, True)}
-        stages = self._measure, self._pass, self._assess
-        self._stages = {True: stages, False: tuple(map(Replayed, stages))}  # TorchKbNufft cannot be recorded
+        self._stages: list[Callable[..., Any]] = [self._measure, self._pass, self._assess]
+        self._recorded = [Replayed(stage) for stage in self._stages]
 
     def fit(self, kspace: np.ndarray, trajectory: np.ndarray, start: Estimate | None) -> Fit:
-        measure, one_pass, assess = self._stages[is_volumetric(trajectory)]
+        # On a GPU, 3D encoding goes through TorchKbNufft, which cannot be recorded.
+        measure, one_pass, assess = self._stages if is_volumetric(trajectory) else self._recorded
         kept = self._within_reach(trajectory)
         far_end = kspace[..., -math.ceil(kspace.shape[-1] / 32) :]
         arrays = kspace[..., kept], trajectory[..., kept, :], radial_weights(trajectory[..., kept, :]), far_end
@@ -87,7 +90,7 @@ class Iterated:
     def _measure(
         self, kspace: Tensor, trajectory: Tensor, density: Tensor, far_end: Tensor
     ) -> tuple[Measurement, Tensor]:
-        """The spokes on the working grid, and the size of the noise in them: the far end of a spoke holds little else."""
+        """The spokes on the working grid, and the size of their noise: the far end of a spoke holds little else."""
         axes = trajectory.shape[-1]
         trajectory = trajectory * self._zoom[:axes]
         kspace, far_end = ((self._mixing @ x.flatten(-2)).unflatten(-1, x.shape[-2:]) for x in (kspace, far_end))

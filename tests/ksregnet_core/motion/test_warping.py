@@ -30,7 +30,7 @@ def frame_under(velocity_mm, prior, spacing, mask, device="cpu"):
 
 
 def ball(shape, spacing, centre, radius):
-    return np.linalg.norm(np.indices(shape).T * spacing - centre, axis=-1).T < radius
+    return radius > np.linalg.norm(np.indices(shape).T * spacing - centre, axis=-1).T
 
 
 @given(shapes, seeds, st.booleans())
