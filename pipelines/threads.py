@@ -12,6 +12,7 @@ MOST_BY_DEFAULT = 8
 def sleep_when_idle() -> None:
     """Call it before torch is imported. OpenMP's threads otherwise spin, and on busy cores a frame takes seconds."""
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # some microseconds, which bridge one operation and the next
 
 
 def use_threads(wanted: int | None) -> int:

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ksregnet_core.geometry import Vector
+from pipelines.threads import sleep_when_idle, use_threads
 from simulators.phantom import PhantomScan
 
 DISTINCT_FRAMES, PAPER_FRAMES, WARM_UP = 12, 5, 3
@@ -61,7 +62,7 @@ class Timing:
 def compare(case: Case, frames: int, device: str, threads: int | None) -> tuple[Timing, Timing]:
     """The default method and the paper's on the same spokes, each in a process of its own for its peak memory."""
     exam = _examine(case)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), sleep_when_idle, max_tasks_per_child=1) as pool:
         runs = (("iterated", frames), ("paper", min(frames, PAPER_FRAMES * (1 if case.slices > 1 else 8))))
         ours, paper = (pool.submit(_time, exam, *run, device, threads).result() for run in runs)
     return ours, paper
@@ -80,7 +81,6 @@ def _time(exam: Exam, method: str, frames: int, device: str, threads: int | None
     from ksregnet_core import Tracker, weights
     from ksregnet_core.devices import choose_device
     from ksregnet_core.methods.paper.network import PaperNetwork
-    from pipelines.threads import use_threads
 
     on, threads = choose_device(device), use_threads(threads)
     with tempfile.TemporaryDirectory() as folder:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ksregnet_core.encoding.trajectories import is_volumetric
+from ksregnet_core.encoding.trajectories import is_volumetric, partitions
 
 
 def radial_weights(trajectory: np.ndarray) -> np.ndarray:
@@ -13,12 +13,11 @@ def radial_weights(trajectory: np.ndarray) -> np.ndarray:
     """
     if not is_volumetric(trajectory):
         return _rings(trajectory) / np.float32(trajectory.shape[-3])
-    kz = trajectory[..., 2]
-    if not np.allclose(kz, kz[:, :1], atol=1e-5):
+    if not (stars := partitions(trajectory)):
         radius, step = _radius_and_step(trajectory)
         return 2 * np.pi * (radius**2 + step**2 / 12) * step / len(trajectory)
-    partitions, which, counts = np.unique(kz[:, 0].round(5), return_inverse=True, return_counts=True)
-    thickness = np.diff(partitions).min(initial=1)
+    kz, which, counts = stars
+    thickness = np.diff(kz).min(initial=1)
     return _rings(trajectory[..., :2]) * (thickness / counts[which, None]).astype(np.float32)
 
 

@@ -2,11 +2,13 @@
 
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ksregnet_core.encoding.finufft_backend import Finufft
 from ksregnet_core.encoding.operator import Encoding
+from ksregnet_core.encoding.trajectories import partitions
 from ksregnet_core.geometry import Shape
 
 
@@ -18,23 +20,38 @@ def fastest(shape: Shape, device: torch.device, volumetric: bool) -> Encoding[Te
 
 
 class TorchFinufft:
-    """FINUFFT on CPU tensors, without copies or gradients."""
+    """FINUFFT on CPU tensors, without gradients. A stack-of-stars is summed along z first, and the rest is 2D."""
 
     def __init__(self, shape: Shape) -> None:
         self._nufft = Finufft(shape, threads=torch.get_num_threads())
         self._trajectory: Tensor | None = None
+        self._to_partitions: Tensor | None = None
 
     def aim(self, trajectory: Tensor) -> Self:
-        if trajectory is not self._trajectory:
-            self._trajectory = trajectory
-            self._nufft.aim(trajectory.numpy())
+        if trajectory is self._trajectory:
+            return self
+        self._trajectory, self._to_partitions, points = trajectory, None, trajectory.numpy()
+        if (stars := partitions(points)) and np.ptp(stars[2]) == 0:
+            kz, which, _ = stars
+            self._spokes = np.argsort(which, kind="stable").reshape(len(kz), -1)  # (partition, spoke)
+            self._to_partitions = _waves(-2 * torch.pi * torch.from_numpy(kz), self._nufft.shape[0]).T
+            points = points[self._spokes, :, :2]
+        self._nufft.aim(points)
         return self
 
     def forward(self, images: Tensor) -> Tensor:
-        return torch.from_numpy(self._nufft.forward(images.numpy()))
+        if self._to_partitions is None:
+            return torch.from_numpy(self._nufft.forward(images.numpy()))
+        stars = self._nufft.forward(torch.tensordot(self._to_partitions, images, 1).numpy())
+        kspace = np.empty((stars.shape[1], self._spokes.size, stars.shape[3]), np.complex64)
+        kspace[:, self._spokes] = stars.swapaxes(0, 1)
+        return torch.from_numpy(kspace)
 
     def adjoint(self, kspace: Tensor) -> Tensor:
-        return torch.from_numpy(self._nufft.adjoint(kspace.numpy()))
+        if self._to_partitions is None:
+            return torch.from_numpy(self._nufft.adjoint(kspace.numpy()))
+        images = self._nufft.adjoint(kspace.numpy()[:, self._spokes].swapaxes(0, 1))
+        return torch.tensordot(self._to_partitions.mH, torch.from_numpy(images), 1)
 
 
 class KbNufft:
@@ -90,6 +107,6 @@ class SliceDft:
 
 
 def _waves(radians_per_voxel: Tensor, count: int) -> Tensor:
-    """From (slice, 1, point) to (slice, voxel, point)."""
+    """From ([slice, 1,] point) to ([slice,] voxel, point)."""
     phase = radians_per_voxel * (torch.arange(count, device=radians_per_voxel.device) - count // 2)[:, None]
     return torch.polar(phase.new_ones(()), phase)

@@ -34,5 +34,12 @@ def is_volumetric(trajectory: np.ndarray) -> bool:
     return trajectory.shape[-1] == 3
 
 
+def partitions(trajectory: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """Of a stack-of-stars: the kz of each partition, the partition of each spoke, and the spokes in each. Else None."""
+    if not is_volumetric(trajectory) or np.abs(trajectory[:, 0, 2] - trajectory[:, -1, 2]).max() > 1e-5:
+        return None
+    return np.unique(trajectory[:, 0, 2].round(5), return_inverse=True, return_counts=True)
+
+
 def _spokes(direction: list[np.ndarray], radii: np.ndarray) -> np.ndarray:
     return (np.stack(direction, -1)[..., None, :] * radii[:, None]).astype(np.float32)

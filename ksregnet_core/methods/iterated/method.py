@@ -24,12 +24,17 @@ from ksregnet_core.methods.iterated.network import UpdateNetwork
 from ksregnet_core.methods.iterated.passes import SQUARINGS, Estimate, at_rest, improve
 from ksregnet_core.methods.iterated.working_grid import WorkingGrid, taper
 from ksregnet_core.motion.deformation import Deformation
+from ksregnet_core.motion.fields import components
 from ksregnet_core.motion.filters import blur, resize
 
 WARM_PASSES, COLD_PASSES = (1, 5), (8, 12)  # the fewest and the most
-SETTLED_MM = 1.5  # a pass that moves no patch of tissue further than this is the last
+SETTLED_MM = {
+    2: 1.5,
+    3: 2.5,
+}  # by the number of axes: a pass that moves no patch of tissue further than this is the last
 PATCH = 4  # field voxels
-VIRTUAL_COILS = 4
+VIRTUAL_COILS = {2: (3, 6), 3: (2, 6)}  # the fewest and the most, by the number of axes
+SEEN_TISSUE, SEEN_POWER = 0.95, 0.5  # that share of the tissue keeps this share of its signal power
 
 
 class Iterated:
@@ -73,7 +78,7 @@ class Iterated:
         estimate, (fewest, most) = start or self._at_rest, WARM_PASSES if start else COLD_PASSES
         for done in range(most):
             estimate, moved_mm = one_pass(measured, estimate, self._flags[int(done == 0)])
-            if done + 1 >= fewest and not moved_mm > SETTLED_MM:
+            if done + 1 >= fewest and not moved_mm > SETTLED_MM[estimate.field.shape[1]]:
                 break
         sizes, evidence = assess(measured, noise, estimate)
         deformation = Deformation(estimate.velocity, estimate.field, SQUARINGS, self._grid.box)
@@ -125,6 +130,11 @@ class Iterated:
 
 
 def _virtual_coils(maps: Tensor, magnitude: Tensor) -> Tensor:
-    """The few mixtures of coils that see most of the tissue, dim tissue included, as a (virtual, coil) matrix."""
-    signals = (maps * magnitude.sqrt()[:, None])[..., ::2, ::2].transpose(0, 1).flatten(1)
-    return torch.from_numpy(compression(signals.cpu().numpy(), VIRTUAL_COILS)).to(maps)
+    """The fewest mixtures of coils that see nearly all the tissue, dim tissue too, as a (virtual, coil) matrix."""
+    fewest, most = VIRTUAL_COILS[components(magnitude.shape)]
+    signals = (maps * magnitude.sqrt()[:, None])[..., ::2, ::2].transpose(0, 1).flatten(1).cpu().numpy()
+    mixing = compression(signals, most)
+    power = (abs(signals) ** 2).sum(0)
+    kept = (abs(mixing @ signals) ** 2).cumsum(0) >= SEEN_POWER * power
+    too_few = np.count_nonzero(kept @ power < SEEN_TISSUE * power.sum())
+    return torch.from_numpy(mixing[: max(fewest, too_few + 1)]).to(maps)

@@ -7,11 +7,20 @@ from ksregnet_core.encoding.finufft_backend import Finufft
 from ksregnet_core.encoding.torch_backends import KbNufft, SliceDft, TorchFinufft
 from ksregnet_core.encoding.trajectories import golden_angle, golden_means
 
+
+def stars(spokes, partitions, samples):
+    planar = np.tile(golden_angle(np.arange(spokes), samples), (partitions, 1, 1))
+    kz = np.repeat(np.fft.fftfreq(partitions), spokes)[:, None, None] * np.ones((1, samples, 1))
+    return np.concatenate([planar, kz], -1).astype(np.float32)
+
+
 SHAPE, COILS = (5, 13, 18), 2
 TRAJECTORIES = {
     "shared": golden_angle(np.arange(4), 20),
     "own": golden_angle(np.arange(20).reshape(5, 4), 20),
-    "volumetric": golden_means(np.arange(9), 20),
+    "koosh": golden_means(np.arange(9), 20),
+    "stars": np.random.default_rng(0).permutation(stars(3, 7, 20)[6:]),
+    "uneven stars": stars(3, 5, 20)[1:],
 }
 BACKENDS = {
     "finufft": lambda device: TorchFinufft(SHAPE),
@@ -23,7 +32,7 @@ CASES = [
     for backend in BACKENDS
     for kind in TRAJECTORIES
     for device in ("cpu", "cuda")
-    if (backend, kind) != ("matrices", "volumetric") and (backend, device) != ("finufft", "cuda")
+    if (backend, TRAJECTORIES[kind].shape[-1]) != ("matrices", 3) and (backend, device) != ("finufft", "cuda")
 ]
 
 
@@ -71,12 +80,6 @@ def test_threads_share_the_transforms_out_without_changing_them(kind, monkeypatc
 def test_golden_angle_turns_from_x_towards_y():
     kx, ky = golden_angle([1], 8)[0, -1]
     assert np.degrees(np.arctan2(ky, kx)) == pytest.approx(111.246, abs=1e-3)
-
-
-def stars(spokes, partitions, samples):
-    planar = np.tile(golden_angle(np.arange(spokes), samples), (partitions, 1, 1))
-    kz = np.repeat(np.fft.fftfreq(partitions), spokes)[:, None, None] * np.ones((1, samples, 1))
-    return np.concatenate([planar, kz], -1).astype(np.float32)
 
 
 @pytest.mark.parametrize(
