@@ -76,7 +76,7 @@ def test_file_and_zeromq_give_the_same_true_positions(kind, tmp_path):
     np.testing.assert_allclose(column(tmp_path / "live", "time_s")[:, 0], phantom.sampler.frame_times_s, atol=0.002)
     truth = phantom.truth(phantom.sampler.frame_times_s)
     error, untracked = (np.linalg.norm(each - truth, axis=1).mean() for each in (found, phantom.truth(0.0)))
-    assert error < min(1.0 if kind == "slice" else 2.0, untracked / 3)
+    assert error < min(1.0, untracked / 3)
 
     record = read_record(tmp_path / "live")
     assert (record["outcome"], record["scan"]["acquisition"]) == ("complete", kind)
