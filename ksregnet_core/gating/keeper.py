@@ -22,7 +22,7 @@ LONGEST_VALID_S = 1.0
 SLOWER = 1.25  # a step that is longer than the one before by more than this is a gap
 MOMENTS = np.linspace(0, 1, 9)  # of a decision's time in force, at which the target's path is checked
 SURE_VOXELS = 0.1  # a position may be off by this much, and a prediction by its recent RMS error more for each step
-SURPRISE_MM_S2 = 8.0  # a breath can begin with this acceleration, unforeseen: it counts where frames are slow
+SURPRISE_MM_S2 = 12.0  # a breath can begin with this acceleration, unforeseen: it counts where frames are slow
 
 
 class Gatekeeper:
