@@ -133,6 +133,7 @@ def _to_server(
     from simulators.verdict import judge
 
     phantom = scan if isinstance(scan, PhantomScan) else None
+    typer.echo(f"Waiting up to {wait_s:g} s for the server at {address}.")
     with connect(address, max(wait_s, LEAST_WAIT_S)) as connection:
         ready(None)
         exchange = drive(

@@ -21,6 +21,7 @@ from ksregnet_core.formats.messages import Close, Message
 SCHEME, LOOPBACK, DEFAULT_PORT = "mrd://", "127.0.0.1", 9002
 NODE_PORT = 18000  # of a node that Gadgetron dials
 STALL_S = 10.0  # for each part of a message, or each MiB of a larger one, to come or go
+REDIAL_S = 0.1
 RECEIVE_BYTES = 256 * 1024
 KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 5}  # a machine that is gone is noticed in 10 s
 QUICKACK = getattr(socket, "TCP_QUICKACK", None)  # Linux only
@@ -173,12 +174,18 @@ def host_and_port(address: str, default_port: int = DEFAULT_PORT) -> tuple[str, 
 
 
 def connect(address: str, timeout_s: float) -> Connection:
-    """Dial the server at `mrd://HOST[:PORT]`. It has `timeout_s` to answer, and to take each message."""
-    try:
-        connected = socket.create_connection(host_and_port(address), timeout_s)
-    except (OSError, UnicodeError) as error:
-        raise ConnectionBroken(f"cannot connect to {address}: {getattr(error, 'strerror', '') or error}") from None
-    return Connection(connected, "the server", stall_s=timeout_s)
+    """Dial the server at `mrd://HOST[:PORT]`. It has `timeout_s` to start listening, and to take each message."""
+    where, deadline = host_and_port(address), time.monotonic() + timeout_s
+    while True:
+        try:
+            connected = socket.create_connection(where, timeout_s)
+        except (OSError, UnicodeError) as error:
+            if not isinstance(error, ConnectionRefusedError) or time.monotonic() >= deadline:
+                cause = getattr(error, "strerror", "") or error
+                raise ConnectionBroken(f"cannot connect to {address}: {cause}") from None
+            time.sleep(REDIAL_S)
+        else:
+            return Connection(connected, "the server", stall_s=timeout_s)
 
 
 def listen(host: str = LOOPBACK, port: int = DEFAULT_PORT) -> socket.socket:
