@@ -1,6 +1,7 @@
 """The one chain that every host feeds."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from gadgets.gadget import Gadget
@@ -8,7 +9,7 @@ from ksregnet_core.errors import InputError
 from ksregnet_core.formats.header import parse_header
 from ksregnet_core.formats.messages import Header
 from ksregnet_core.stream.layout import Kind, kind_of
-from pipelines.loader import Pipeline, load_pipeline
+from pipelines.loader import SHIPPED, Pipeline, load_pipeline
 
 Sink = Callable[[object], None]
 PIPELINE_2D, PIPELINE_3D = "ksregnet_2d.xml", "ksregnet_3d.xml"
@@ -39,7 +40,7 @@ class Chains:
     """The named pipeline, or else both shipped ones, made ready before the header says which of them is needed."""
 
     def __init__(self, pipeline: str | None, overrides: Mapping[str, Any]) -> None:
-        names = [pipeline] if pipeline else [PIPELINE_2D, PIPELINE_3D]
+        names: list[str | Path] = [pipeline] if pipeline else [SHIPPED / PIPELINE_2D, SHIPPED / PIPELINE_3D]
         self._chains = [Chain(load_pipeline(name).overridden(overrides)) for name in names]
 
     def choose(self, first: object) -> Chain:
