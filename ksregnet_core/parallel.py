@@ -1,15 +1,36 @@
 """Sharing out work that releases the GIL."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _POOL = ThreadPoolExecutor(thread_name_prefix="part")  # its threads start when first needed
+_limit: int | None = None
 
 
 def cores() -> int:
     """How many this process may use, which on a shared machine is fewer than it has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def limit_threads(count: int) -> None:
+    """Bound `allowed_threads`, for the whole process."""
+    global _limit
+    _limit = count
+
+
+def allowed_threads() -> int:
+    return _limit or cores()
+
+
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """`map`, on threads of its own, so that `work` may call `in_parts`."""
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(work, items)
 
 
 def in_parts(work: Callable[[int, int], None], count: int, threads: int) -> None:

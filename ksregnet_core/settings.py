@@ -52,7 +52,8 @@ class ChainSettings(Settings):
         None,
         ge=1,
         le=256,
-        description="Threads that track, at most the cores allowed. Default: up to 8; 1 in the 2D pipeline.",
+        description="Threads that track and make the prior, at most the cores allowed. "
+        "Default: up to 8; 1 in the 2D pipeline.",
     )
 
 

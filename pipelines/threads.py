@@ -4,7 +4,7 @@ import os
 
 from threadpoolctl import threadpool_limits
 
-from ksregnet_core.parallel import cores
+from ksregnet_core.parallel import cores, limit_threads
 
 MOST_BY_DEFAULT = 8
 
@@ -16,7 +16,7 @@ def sleep_when_idle() -> None:
 
 
 def use_threads(wanted: int | None) -> int:
-    """Bound torch by `wanted` and by the cores that this process may use. Returns the count.
+    """Bound torch and the prior by `wanted` and by the cores that this process may use. Returns the count.
 
     NumPy's BLAS gets one thread: its products are small, and its idle threads spin on the cores that torch needs.
     """
@@ -25,4 +25,5 @@ def use_threads(wanted: int | None) -> int:
     threads = min(wanted or MOST_BY_DEFAULT, cores())
     threadpool_limits(1, "blas")
     torch.set_num_threads(threads)
+    limit_threads(threads)
     return threads

@@ -4,24 +4,20 @@ The spokes are gridded once. After that, sampling and gridding again is a convol
 costs two FFTs however many spokes there are.
 """
 
-import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Callable
 
 import numpy as np
 from scipy import fft
 
 from ksregnet_core.encoding.finufft_backend import Finufft
 from ksregnet_core.geometry import Shape
+from ksregnet_core.parallel import allowed_threads, in_threads
 from ksregnet_core.prior.lead_in import LeadIn, Star
 from ksregnet_core.prior.model import combine
 from ksregnet_core.prior.weights import star_weights
 
 MOST_THREADS = 4
 CONVERGED = 1e-5  # of the first residual's power
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class NormalEquations:
@@ -34,10 +30,10 @@ class NormalEquations:
         self._padded = z, y, x
         self._to_partitions = None if lead_in.kz is None else _partition_encoding(lead_in.kz, shape[0])
         self._thickness = 1.0 if lead_in.kz is None else float(np.diff(lead_in.kz).min(initial=1))
-        self._kernels = []
+        self._threads, self._kernels = min(allowed_threads(), MOST_THREADS), []
         depth, coils = self._block[0], len(lead_in.stars[0].kspace)
         self._gridded = np.empty((len(lead_in.stars) * depth, coils, *shape[1:]), np.complex64)
-        for index, (images, kernel) in enumerate(_in_threads(self._grid, lead_in.stars)):
+        for index, (images, kernel) in enumerate(in_threads(self._grid, lead_in.stars, self._threads)):
             self._gridded[index * depth : (index + 1) * depth] = images
             self._kernels.append(kernel)
         self._gridded = self._from_stars(self._gridded)
@@ -45,7 +41,8 @@ class NormalEquations:
     def coil_images(self, iterations: int) -> np.ndarray:
         """Each coil's own image, (z, coil, y, x)."""
         coils = self._gridded.swapaxes(0, 1)
-        return np.stack(list(_in_threads(lambda coil: _conjugate_gradients(self._blur, coil, iterations), coils)), 1)
+        images = in_threads(lambda coil: _conjugate_gradients(self._blur, coil, iterations), coils, self._threads)
+        return np.stack(list(images), 1)
 
     def image(self, coil_maps: np.ndarray | None, iterations: int) -> np.ndarray:
         """The one image (z, y, x) that explains all coils through their maps."""
@@ -53,7 +50,8 @@ class NormalEquations:
             return self.coil_images(iterations)[:, 0]
 
         def blur(image: np.ndarray) -> np.ndarray:
-            seen = _in_threads(lambda coil: coil.conj() * self._blur(coil * image), coil_maps.swapaxes(0, 1))
+            coils = coil_maps.swapaxes(0, 1)
+            seen = in_threads(lambda coil: coil.conj() * self._blur(coil * image), coils, self._threads)
             return sum(seen, np.zeros_like(image))
 
         return _conjugate_gradients(blur, combine(self._gridded, coil_maps), iterations)
@@ -63,7 +61,7 @@ class NormalEquations:
         weights = star_weights(star) * self._thickness
         if abs(star.trajectory).max() > 0.5:
             weights *= abs(star.trajectory).max(-1) <= 0.5
-        threads = _thread_count() if len(self._axes) == 3 else 1  # a koosh ball has no other star to share them
+        threads = self._threads if len(self._axes) == 3 else 1  # a koosh ball has no other star to share them
         images = Finufft(self._block, threads=threads).aim(star.trajectory).adjoint(star.kspace * weights)
         spread = Finufft(self._padded, threads=threads).aim(star.trajectory).adjoint(weights[None])
         kernel = fft.fftn(fft.ifftshift(spread.reshape(self._padded))).real.copy()
@@ -90,17 +88,6 @@ class NormalEquations:
 
     def _from_stars(self, images: np.ndarray) -> np.ndarray:
         return images if self._to_partitions is None else np.tensordot(self._to_partitions.conj().T, images, 1)
-
-
-def _in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map` on a few threads: FINUFFT, SciPy's FFT and NumPy all release the interpreter lock."""
-    with ThreadPoolExecutor(_thread_count()) as pool:
-        yield from pool.map(work, items)
-
-
-def _thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, MOST_THREADS)
 
 
 def _partition_encoding(kz: np.ndarray, slices: int) -> np.ndarray:
