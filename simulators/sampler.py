@@ -7,11 +7,8 @@ import numpy as np
 
 from ksregnet_core.encoding.trajectories import GOLDEN_ANGLE, golden_means, planar, readout
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.header import ScanHeader, Space
 from ksregnet_core.geometry import Shape
-from ksregnet_core.settings import AccumulatorSettings
-from ksregnet_core.stream.assembler import spoke_counts
-from ksregnet_core.stream.layout import Layout
+from ksregnet_core.stream.counts import spoke_counts
 from simulators.settings import ScanSettings
 
 SLICE_TURN = 1.0  # radians from one slice's own angles to the next's: no multiple of it repeats a spoke
@@ -45,9 +42,8 @@ class Sampler:
             self.samples = max(self.samples, 2 * math.ceil(math.hypot(self.partitions, *shape[1:]) / 2))
         self.order = self._order()
 
-        space = Space(shape if self._ball else (1, *shape[1:]), (1, 1, 1))
-        wanted = AccumulatorSettings.parse({"spokes": settings.spokes, "prior_spokes": settings.prior_spokes})
-        self.spokes, self.prior_spokes, _ = spoke_counts(wanted, Layout(ScanHeader(space, space, "radial")))
+        ball = shape if self._ball else None
+        self.spokes, self.prior_spokes, _ = spoke_counts(settings.spokes, settings.prior_spokes, ball)
         self.lead_in_readouts, self.frame_readouts = self.prior_spokes * len(self.order), self.spokes * len(self.order)
         self.tr_s = settings.tr_ms / 1000
         self.frames = max(1, math.ceil(round(settings.duration / (self.frame_readouts * self.tr_s), 6)))

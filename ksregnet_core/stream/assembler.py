@@ -15,24 +15,13 @@ from ksregnet_core.settings import AccumulatorSettings
 from ksregnet_core.stream import units
 from ksregnet_core.stream.buffer import SpokeBuffer
 from ksregnet_core.stream.clock import Clock
+from ksregnet_core.stream.counts import spoke_counts
 from ksregnet_core.stream.layout import Kind, Layout
 from ksregnet_core.stream.readouts import Cleaner, NoiseScans
 from ksregnet_core.stream.spokes import Spokes, Timing
 from ksregnet_core.stream.windows import Window, Windows
 
-SPOKES, PRIOR_SPOKES = 13, 403  # per slice or partition
-KOOSH_SLICES = 32  # by default a koosh ball takes as long as a stack of its slices, or of so many
-KOOSH_UNDERSAMPLING = 8  # the most that a prior bears, against the Nyquist count
 SHORT_TR_S = 1.5e-3
-
-
-def spoke_counts(settings: AccumulatorSettings, layout: Layout) -> tuple[int, int, int]:
-    """Spokes per lane: in a frame, in the lead-in, and the fewest that make a usable prior."""
-    if layout.kind is not Kind.KOOSH:
-        return settings.spokes or SPOKES, settings.prior_spokes or PRIOR_SPOKES, 8
-    fewest = math.ceil(math.pi / 2 * math.prod(sorted(layout.shape)[1:]) / KOOSH_UNDERSAMPLING)
-    slices = min(layout.shape[0], KOOSH_SLICES)
-    return settings.spokes or slices * SPOKES, settings.prior_spokes or max(slices * PRIOR_SPOKES, fewest), fewest
 
 
 class Assembler:
@@ -58,7 +47,8 @@ class Assembler:
         self._angles = self._declared_angles(units.with_header_angles(settings, header), first)
         if self._angles and lost:
             self._angles.count_from(header.limits.get("kspace_encoding_step_1", Limit()).minimum)
-        self.spokes, room, self._fewest = spoke_counts(settings, layout)
+        ball = layout.shape if layout.kind is Kind.KOOSH else None
+        self.spokes, room, self._fewest = spoke_counts(settings.spokes, settings.prior_spokes, ball)
         if not has_lead_in:
             room = 0
         elif settings.prior_seconds:  # room for a very short TR: memory that is never written to costs nothing
