@@ -2,7 +2,6 @@
 
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -13,12 +12,11 @@ COMMANDS = ("demo", "simulate", "track", "report", "prior", "export", "serve", "
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for name in COMMANDS:
-    if find_spec(f"ksregnet.commands.{name}"):
-        command = getattr(import_module(f"ksregnet.commands.{name}"), name)
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
-        else:
-            app.command(name)(command)
+    command = getattr(import_module(f"ksregnet.commands.{name}"), name)
+    if isinstance(command, typer.Typer):
+        app.add_typer(command, name=name)
+    else:
+        app.command(name)(command)
 
 
 @app.callback()

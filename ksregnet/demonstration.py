@@ -17,11 +17,11 @@ from ksregnet.progress import Progress
 from ksregnet.report import conclude
 from ksregnet.report.run import Truth
 from ksregnet.view import live_view
-from ksregnet_core.formats.nifti import write_nifti
 from ksregnet_core.formats.zeromq import ScannerEnd, StreamBroken
 from ksregnet_core.gating.scoring import truly_outside
 from pipelines.run import run_scan
 from pipelines.sinks.run_folder import check_folder, holds_run
+from simulators.exports import write_mask
 from simulators.messages import scan_messages
 from simulators.phantom import PhantomScan
 from simulators.scanner import publish
@@ -39,7 +39,7 @@ def demonstrate(out: Path, volume: bool, seconds: float, view: bool = False) -> 
     check_folder(folder, overwrite=False)
     with TemporaryDirectory() as scratch, _scanner(options) as scanner:
         phantom, contours = PhantomScan(**options), Path(scratch, f"{TARGET}.nii.gz")
-        write_nifti(contours, phantom.mask(), phantom.geometry)
+        write_mask(phantom, contours)
         settings = {name: options[name] for name in ("spokes", "prior_spokes")}
         settings |= {"contours": contours, "contours_fit": True, "extra_images": "undersampled"}  # both at end-exhale
         with (

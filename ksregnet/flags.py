@@ -16,8 +16,7 @@ Command = Callable[..., None]
 Groups = Iterable[type[Settings]]
 
 
-def with_settings(command: Command, groups: Groups = GROUPS) -> Command:
-    """Give a command that takes `**settings` a flag for each setting. A flag that is left out arrives as None."""
+def _with_flags(command: Command, groups: Groups) -> Command:
     signature = inspect.signature(command)
     own = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
     flags = [
@@ -30,8 +29,8 @@ def with_settings(command: Command, groups: Groups = GROUPS) -> Command:
 
 
 def with_groups(*groups: type[Settings]) -> Callable[[Command], Command]:
-    """`with_settings` for these groups of settings, as a decorator."""
-    return partial(with_settings, groups=groups)
+    """Give a command that takes `**settings` a flag for each setting. A flag that is left out arrives as None."""
+    return partial(_with_flags, groups=groups)
 
 
 def given(settings: dict[str, Any]) -> dict[str, Any]:

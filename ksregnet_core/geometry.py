@@ -29,6 +29,11 @@ class Geometry:
         return np.array([self.slice_dir, self.phase_dir, self.read_dir], float).T
 
     @property
+    def pose(self) -> dict[str, Vector]:
+        """The position and the three directions, by the names that MRD headers give them."""
+        return {name: getattr(self, name) for name in ("position", "read_dir", "phase_dir", "slice_dir")}
+
+    @property
     def affine(self) -> np.ndarray:
         """(4, 4), from a (z, y, x) voxel index to LPS."""
         affine = np.eye(4)

@@ -83,7 +83,7 @@ def _plane_fields(scan: Scan) -> dict[int, dict[str, Any]]:
     """The header fields of each slice or partition. Slices are numbered as they are measured, not as they lie."""
     geometry, planes = scan.geometry, {}
     for turn, plane in enumerate(scan.sampler.order.tolist()):
-        fields = {name: getattr(geometry, name) for name in ("position", "read_dir", "phase_dir", "slice_dir")}
+        fields: dict[str, Any] = geometry.pose
         if scan.sampler.volumetric:
             fields["kspace_encode_step_2"] = plane
         else:

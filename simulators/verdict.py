@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ksregnet_core.errors import printable
 from simulators.client import Exchange, Result
 from simulators.phantom import PhantomScan
 from simulators.sampler import Sampler
@@ -107,4 +108,4 @@ def _score(verdict: Verdict, results: Results, scan: PhantomScan, limits: Server
 
 
 def _line(words: str) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in words).split())
+    return " ".join(printable(words).split())

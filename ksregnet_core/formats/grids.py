@@ -45,12 +45,16 @@ def check_empty(folder: Path) -> None:
         raise InputError(f"{folder} already exists, and is left as it is")
 
 
+def nearest_existing(folder: Path) -> Path:
+    """The folder itself, or what it would be made in."""
+    return next(path for path in (folder, *folder.absolute().parents) if path.exists())
+
+
 @contextmanager
 def filling(folder: Path) -> Iterator[Path]:
     """A place for the files of a new or empty `folder`, which gets them only if all are written."""
     check_empty(folder)
-    home = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=home) as partial:
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=nearest_existing(folder)) as partial:
         yield Path(partial)
         folder.mkdir(parents=True, exist_ok=True)
         for path in Path(partial).iterdir():

@@ -36,10 +36,7 @@ def to_image(
         "channels": len(data),
         "matrix_size": data.shape[:0:-1],
         "field_of_view": np.multiply(geometry.shape, geometry.spacing_mm)[::-1],
-        "position": geometry.position,
-        "read_dir": geometry.read_dir,
-        "phase_dir": geometry.phase_dir,
-        "slice_dir": geometry.slice_dir,
+        **geometry.pose,
         "attribute_string_len": len(attributes),
     }
     set_fields(head, defaults | fields)

@@ -11,6 +11,7 @@ import numpy as np
 from ismrmrd import hdf5
 
 from ksregnet_core.errors import InputError
+from ksregnet_core.formats.grids import check_free
 from ksregnet_core.formats.messages import Acquisition, Header, Image, Message, Waveform
 
 GROUP = "dataset"
@@ -22,8 +23,8 @@ class _Writer:
     """Appends rows to datasets in blocks. Use it in a `with` block, which leaves a readable file after Ctrl-C."""
 
     def __init__(self, path: Path | str | RawIOBase, overwrite: bool = False) -> None:
-        if not isinstance(path, RawIOBase) and Path(path).exists() and not overwrite:
-            raise InputError(f"{path} already exists, and is left as it is")
+        if not isinstance(path, RawIOBase):
+            check_free(path, overwrite)
         self._file = h5py.File(path, "w" if overwrite else "x")
         self._group = self._file.create_group(GROUP)
         self._datasets: dict[str, h5py.Dataset] = {}

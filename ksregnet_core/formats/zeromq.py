@@ -15,7 +15,7 @@ from typing import Self
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from ksregnet_core.errors import InputError
+from ksregnet_core.errors import InputError, printable
 from ksregnet_core.formats import wire
 from ksregnet_core.formats.messages import Close, Message
 
@@ -278,7 +278,7 @@ def _poll_ms(deadline: float = math.inf) -> int:
 
 def _line(words: bytes) -> str:
     """The other end's words, made safe to print as one line."""
-    return "".join(c if c.isprintable() else " " for c in words.decode(errors="replace")[:MAX_WORDS])
+    return printable(words.decode(errors="replace")[:MAX_WORDS])
 
 
 def _reason(error: BaseException | None) -> str:

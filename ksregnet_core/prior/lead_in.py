@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ksregnet_core.encoding.trajectories import is_volumetric
+from ksregnet_core.encoding.trajectories import is_volumetric, partitions
 from ksregnet_core.errors import InputError
 
 FEWEST_SAMPLES = 8
@@ -73,11 +73,11 @@ def split(kspace: np.ndarray, trajectory: np.ndarray, times_s: np.ndarray, slice
         trajectories = np.broadcast_to(trajectory, (slices, *trajectory.shape[-3:]))
         times = np.broadcast_to(times_s, (slices, times_s.shape[-1]))
         return LeadIn([Star(*star) for star in zip(kspace, trajectories, times, strict=True)])
-    if not np.allclose(trajectory[:, 0, 2], trajectory[:, -1, 2], atol=1e-5):
+    if not (stars := partitions(trajectory)):
         return LeadIn([Star(kspace, trajectory, times_s)])
-    kz, partition = np.unique(trajectory[:, 0, 2].astype(float).round(5), return_inverse=True)
+    kz, partition, _ = stars
     whole = Star(kspace, trajectory[..., :2], times_s)
-    return LeadIn([whole.spokes(_as_slice(np.flatnonzero(partition == p))) for p in range(len(kz))], kz)
+    return LeadIn([whole.spokes(_as_slice(np.flatnonzero(partition == p))) for p in range(len(kz))], kz.astype(float))
 
 
 def _as_slice(indices: np.ndarray) -> np.ndarray | slice:

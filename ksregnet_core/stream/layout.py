@@ -103,7 +103,9 @@ class Layout:
         order, (dz, dy, dx) = list(range(self.lanes)), self._recon.spacing_mm
         if self.kind is Kind.STACK:
             order = np.argsort(poses[:, 0] @ directions[2]).tolist()
-            position, dz = poses[order[self.lanes // 2], 0], _slice_spacing(poses[order], directions[2])
+            if not (spacing := slice_spacing(poses[order], directions[2])):
+                raise InputError("the slices do not form a volume: they must be parallel, aligned and evenly spaced")
+            position, dz = poses[order[self.lanes // 2], 0], spacing
         return Geometry(self.shape, (dz, dy, dx), *(tuple(v.tolist()) for v in (position, *directions))), order
 
 
@@ -117,11 +119,12 @@ def _same(poses: np.ndarray, others: np.ndarray) -> bool:
     return bool((abs(poses - others) <= tolerance).all())
 
 
-def _slice_spacing(poses: np.ndarray, normal: np.ndarray) -> float:
-    """From one slice's centre to the next, any gap included. `poses` is (slice, 4, 3), in order along `normal`."""
+def slice_spacing(poses: np.ndarray, normal: np.ndarray) -> float | None:
+    """From one slice's centre to the next, any gap included; None unless the slices form an even, parallel stack.
+
+    `poses` is (slice, [position, read_dir, phase_dir, slice_dir], 3), in order along `normal`.
+    """
     spacing = float((poses[-1, 0] - poses[0, 0]) @ normal) / (len(poses) - 1)
     regular = np.repeat(poses[:1], len(poses), 0)
     regular[:, 0] += np.outer(np.arange(len(poses)) * spacing, normal)
-    if spacing < POSITION_TOLERANCE_MM or not _same(poses, regular):
-        raise InputError("the slices do not form a volume: they must be parallel, aligned and evenly spaced")
-    return spacing
+    return spacing if spacing >= POSITION_TOLERANCE_MM and _same(poses, regular) else None

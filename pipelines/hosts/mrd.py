@@ -14,7 +14,7 @@ from typing import Self
 
 from gadgets.gadget import Gadget
 from gadgets.messages import Pictures
-from ksregnet_core.errors import InputError
+from ksregnet_core.errors import InputError, printable
 from ksregnet_core.formats.messages import (
     Acquisition,
     Close,
@@ -165,4 +165,4 @@ def cause_of(error: BaseException) -> str:
         names = [getattr(owner, "name", "") for owner in owners if isinstance(owner, Gadget)]
         culprit = next(filter(None, reversed(names)), "ksregnet")
         words = f"{culprit} failed with {type(error).__name__}" + (f": {words}" if words else "")
-    return "".join(c if c.isprintable() else " " for c in words[:MOST_WORDS])
+    return printable(words[:MOST_WORDS])

@@ -47,8 +47,7 @@ def acquisitions(kspace: np.ndarray, trajectory: np.ndarray, timing: Timing, gri
     slices = kspace.reshape(-1, *kspace.shape[-3:])
     paths = np.broadcast_to(trajectory, (len(slices), *trajectory.shape[-3:]))
     centres = abs(paths).sum(-1).argmin(-1)
-    pose = {name: getattr(grid, name) for name in ("position", "read_dir", "phase_dir", "slice_dir")}
-    window = pose | {"repetition": timing.frame or 0, "acquisition_time_stamp": round(timing.time_s / TICK_S)}
+    window = grid.pose | {"repetition": timing.frame or 0, "acquisition_time_stamp": round(timing.time_s / TICK_S)}
     for z, spoke in np.ndindex(centres.shape):
         flags = LAST if (z + 1, spoke + 1) == centres.shape else 0
         own = {"slice": z, "kspace_encode_step_1": spoke, "center_sample": centres[z, spoke], "flags": flags}

@@ -12,12 +12,12 @@ from ksregnet_core.formats.header import ScanHeader, parse_header
 from ksregnet_core.formats.messages import Acquisition
 from ksregnet_core.formats.mrd_file import read_header, read_scan
 from ksregnet_core.geometry import Geometry, central
+from ksregnet_core.stream.layout import slice_spacing
 from ksregnet_core.stream.readouts import REVERSED, is_imaging, is_noise, kept_samples
 from simulators.ocmr.download import refuse_undersampled
 
 PILOT_TONE_SAMPLES = [0, 1, 2, -1]
 OTHER_COUNTERS = ("kspace_encode_step_2", "contrast", "set", "repetition")
-STACK_TOLERANCE = np.array([0.1, 2e-3, 2e-3, 2e-3])[:, None]  # position in mm, then the three directions
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,14 +133,10 @@ def _volume(stack: list[_Slice]) -> np.ndarray:
 
 def _geometry(stack: list[_Slice], header: ScanHeader) -> Geometry:
     """The slices' spacing comes from their positions: it is their thickness and any gap."""
-    poses, pitch = np.array([one.pose for one in stack]), header.encoded.fov_mm[0]
-    if len(stack) > 1:
-        pitch = float((poses[-1, 0] - poses[0, 0]) @ poses[0, 3]) / (len(stack) - 1)
-        regular = np.repeat(poses[:1], len(stack), 0)
-        regular[:, 0] += np.outer(np.arange(len(stack)) * pitch, poses[0, 3])
-        same_coils = len({one.coils for one in stack}) == 1
-        if pitch < STACK_TOLERANCE[0, 0] or (abs(poses - regular) > STACK_TOLERANCE).any() or not same_coils:
-            raise InputError(f"the file's {len(stack)} slices are not an even, parallel stack: choose one with --slice")
+    poses = np.array([one.pose for one in stack])
+    pitch = slice_spacing(poses, poses[0, 3]) if len(stack) > 1 else header.encoded.fov_mm[0]
+    if not pitch or len({one.coils for one in stack}) > 1:
+        raise InputError(f"the file's {len(stack)} slices are not an even, parallel stack: choose one with --slice")
     pose = (tuple(vector.tolist()) for vector in poses[len(stack) // 2])
     return Geometry((len(stack), *stack[0].shape), (pitch, *stack[0].pixel_mm), *pose)
 
