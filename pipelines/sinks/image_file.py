@@ -16,7 +16,7 @@ class ImageFile:
     """When the disk or the processor cannot keep up, it waits, or with `may_skip` leaves out a frame's images."""
 
     def __init__(self, path: Path, may_skip: bool) -> None:
-        self._file, self._may_skip = StagedFile(path), may_skip
+        self._file, self.may_skip = StagedFile(path), may_skip
         self._writer, self._writing = ImageWriter(self._file), threading.Lock()
         self._writer.flush()
         self._worker, self._closing = Worker("images"), threading.Event()
@@ -30,7 +30,7 @@ class ImageFile:
     def write(self, pictures: Pictures) -> None:
         """A failure to write earlier images is raised here."""
         self._check()
-        self._worker.submit(partial(self._store, pictures), self._may_skip)
+        self._worker.submit(partial(self._store, pictures), self.may_skip)
 
     def close(self) -> None:
         try:

@@ -36,9 +36,9 @@ def _shipped(method: str) -> Path:
 
 
 def _sha256(path: Path) -> str:
-    """Of a file; of a folder, that of its files' hashes in sorted order."""
+    """Of a file; of a folder, that of the sorted hashes of its files, at any depth."""
     if path.is_dir():
-        hashes = sorted(_sha256(file) for file in path.iterdir() if file.is_file() and os.access(file, os.R_OK))
+        hashes = sorted(_sha256(file) for file in path.rglob("*") if file.is_file() and os.access(file, os.R_OK))
         return hashlib.sha256("".join(hashes).encode()).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

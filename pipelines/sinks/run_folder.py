@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 from gadgets.messages import GateBoundary, Pictures, Tracked
 from gadgets.pictures import gate_image
 from ksregnet_core.errors import InputError
+from ksregnet_core.formats.grids import nearest_existing
 from ksregnet_core.gating.decision import Decision
 from pipelines.chain import Chain
 from pipelines.sinks.beam_log import BeamLog
@@ -31,7 +32,7 @@ def holds_run(folder: Path) -> bool:
 
 def check_folder(folder: Path, overwrite: bool) -> None:
     """Refuse, before the scan starts, a folder that could not take its output."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    existing = nearest_existing(folder)
     if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
         raise InputError(f"cannot write to {folder}: {existing} is not a folder that you may write in")
     if holds_run(folder) and not overwrite:
@@ -39,8 +40,11 @@ def check_folder(folder: Path, overwrite: bool) -> None:
 
 
 def read_record(folder: Path) -> dict[str, Any]:
-    record = json.loads((folder / RECORD).read_bytes())
-    if record.get("format") != FORMAT:
+    try:
+        record = json.loads((folder / RECORD).read_bytes())
+    except ValueError:
+        raise InputError(f"{folder / RECORD} is cut off or damaged") from None
+    if not isinstance(record, dict) or record.get("format") != FORMAT:
         raise InputError(f"{folder / RECORD} is not in format {FORMAT}")
     return record
 
@@ -59,6 +63,10 @@ class RunFolder:
 
     def __init__(self, folder: Path, chain: Chain, overwrite: bool = False, source: Path | None = None) -> None:
         self.folder, self._chain, self._overwrite = folder, chain, overwrite
+        if source and source.resolve() in [folder.resolve() / name for name in FILES]:
+            raise InputError(
+                f"the scan is itself one of the files that a run replaces in {folder}: choose another folder"
+            )
         self.frames = self.untrusted = 0
         self._made_by = {"format": FORMAT, "started": datetime.now(UTC).isoformat(timespec="seconds")}
         self._made_by |= provenance(chain)
@@ -92,21 +100,24 @@ class RunFolder:
             self._files.beam.write(message)
         elif isinstance(message, GateBoundary):
             self.write(Pictures(lambda: [gate_image(message, self._chain.facts()["shape"])]))
+        elif isinstance(message, Pictures) and self._files:
+            self._files.images.may_skip = self._chain.host_facts["late_frames"] == "skip"  # it can follow the pace
+            self._files.images.write(message)
         elif isinstance(message, Pictures):
-            (self._files.images.write if self._files else self._early.append)(message)
+            self._early.append(message)
 
     def _open(self) -> _Files:
         check_folder(self.folder, self._overwrite)
         self.folder.mkdir(parents=True, exist_ok=True)
         for name in FILES if self._overwrite else ():
             (self.folder / name).unlink(missing_ok=True)
-        own, may_skip = self._open_files.enter_context, self._chain.host_facts["late_frames"] == "skip"
+        own = self._open_files.enter_context
         track = own(closing(TrackCsv(self.folder / TRACK)))  # first: of two runs that race for a folder, one fails here
         beam = own(closing(BeamLog(self.folder / BEAM)))
         self._record("running")
         room = (self.folder / RECORD).stat().st_size + SPARE_BYTES
         (self.folder / NEXT_RECORD).write_bytes(bytes(room))  # so that a full disk can still be recorded
-        self._files = _Files(track, beam, own(closing(ImageFile(self.folder / IMAGES, may_skip))))
+        self._files = _Files(track, beam, own(closing(ImageFile(self.folder / IMAGES, may_skip=False))))
         while self._early:
             self.write(self._early.pop(0))
         return self._files

@@ -25,6 +25,7 @@ from pipelines.chain import Chain
 from pipelines.loader import Pipeline
 from pipelines.sinks.beam_log import read_decisions
 from pipelines.sinks.holds import Holds
+from pipelines.sinks.provenance import provenance
 from pipelines.sinks.run_folder import RunFolder, read_record
 from pipelines.sinks.staged_file import StagedFile
 from pipelines.sinks.track_csv import read_track
@@ -178,3 +179,42 @@ def test_a_kill_after_any_write_of_a_flush_leaves_the_earlier_images(tmp_path, m
         path.write_bytes(state)
         with ismrmrd.Dataset(path, mode="r") as file:
             assert [file.read_image("image_1", frame).data.max() for frame in (0, 40, 62)] == [0, 40, 62]
+
+
+def test_a_folders_hash_covers_its_subfolders(tmp_path):
+    (series := tmp_path / "study" / "series").mkdir(parents=True)
+    chain, hashes = Chain(CHAIN.pipeline), set()
+    chain.pipeline = Pipeline("test", ChainSettings(), ((None, PropagationSettings(planning_image=series.parent)),))
+    for content in ("one patient", "another"):
+        (series / "1.dcm").write_text(content)
+        hashes.add(provenance(chain)["settings"]["planning_image"])
+    assert len(hashes) == 2
+
+
+def test_overwriting_a_run_never_deletes_the_scan(tmp_path):
+    (scan := tmp_path / "images.h5").write_text("the only copy")
+    with pytest.raises(InputError, match="the scan is itself"), RunFolder(tmp_path, CHAIN, True, scan) as run:
+        run.write(decided())
+    assert scan.read_text() == "the only copy"
+
+
+@pytest.mark.parametrize("text", ["", '{"format": "ksreg', "[]"])
+def test_a_damaged_record_is_refused_in_words(tmp_path, text):
+    (tmp_path / "run.json").write_text(text)
+    with pytest.raises(InputError, match=r"run\.json is"):
+        read_record(tmp_path)
+
+
+def test_a_scan_that_turns_out_to_be_a_replay_loses_no_images(tmp_path):
+    def slow(frame):
+        threading.Event().wait(0.02)
+        return [image(frame)]
+
+    chain = Chain(CHAIN.pipeline)
+    chain.host_facts["late_frames"] = "skip"
+    with RunFolder(tmp_path, chain) as run:
+        run.write(decided())
+        chain.host_facts["late_frames"] = "keep"
+        for frame in range(12):
+            run.write(Pictures(lambda frame=frame: slow(frame)))
+    assert frames_in(tmp_path / "images.h5") == 12
