@@ -8,11 +8,12 @@ import torch
 from numpy.typing import ArrayLike
 
 from ksregnet_core.checks import checked_image, checked_mask, checked_spacing
+from ksregnet_core.encoding.coils import bright_level
 from ksregnet_core.motion.contours import MovedStructure, Structure
 from ksregnet_core.motion.deformation import Deformation
 from ksregnet_core.motion.warping import Box, Grid
 from ksregnet_core.registration import Motion
-from ksregnet_core.trust import PriorWatch, Verdict, judge_surroundings
+from ksregnet_core.trust import PriorWatch, Verdict, judge_surroundings, judge_visibility
 
 
 class Propagation:
@@ -21,7 +22,8 @@ class Propagation:
     def __init__(
         self, prior: np.ndarray, spacing_mm: Sequence[float], structures: Mapping[str, np.ndarray] | None = None
     ) -> None:
-        magnitude, spacing = np.abs(checked_image(prior)), checked_spacing(spacing_mm)
+        prior, spacing = checked_image(prior), checked_spacing(spacing_mm)
+        magnitude = np.abs(prior)
         self.grid = Grid(magnitude.shape, Box.around(magnitude.shape, spacing))
         self.magnitude = torch.from_numpy(magnitude.astype(np.float32, order="C"))
         self._watch = PriorWatch()
@@ -29,6 +31,10 @@ class Propagation:
             name: Structure(checked_mask(name, mask, magnitude.shape), spacing)
             for name, mask in (structures or {}).items()
         }
+        bright = bright_level(magnitude)
+        self._visible = [
+            judge_visibility(name, prior[each.surroundings], bright) for name, each in self.structures.items()
+        ]
 
     @torch.inference_mode()
     def step(self, motion: Motion) -> "Frame":
@@ -36,7 +42,7 @@ class Propagation:
         deformation = motion.deformation
         self.magnitude = self.magnitude.to(deformation.field.device)
         moved = {name: structure.move(deformation) for name, structure in self.structures.items()}
-        verdicts = [Verdict(motion.confidence, motion.reason)]
+        verdicts = [Verdict(motion.confidence, motion.reason), *self._visible]
         if motion.trusted and motion.evidence is not None:
             evidence = motion.evidence.cpu().numpy()
             for name, structure in self.structures.items():

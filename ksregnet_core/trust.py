@@ -6,6 +6,7 @@ from statistics import median
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from ksregnet_core.methods.interface import Fit
 from ksregnet_core.motion.fields import jacobian
@@ -15,6 +16,7 @@ USUAL_FACTOR, ALWAYS_ALLOWED = 3.5, 0.25  # the whole misfit's limit follows the
 REMEMBERED, ENOUGH = 200, 5  # trusted frames
 WORST_LOCAL_MISFIT, WORST_DOUBT_MM = 0.7, 2.5
 ERRORS_ALIKE_MM = 15.0
+DARKEST = 0.05  # of the prior's bright level
 NEW_PRIOR_AFTER, RECENT = 15, 20  # so many untrusted among so many frames
 
 
@@ -66,6 +68,13 @@ def judge_surroundings(name: str, evidence: np.ndarray, width_mm: float) -> Verd
             f"the position of {name} is uncertain": doubt_mm / WORST_DOUBT_MM,
         }
     )
+
+
+def judge_visibility(name: str, around: np.ndarray, bright: float) -> Verdict:
+    """Whether there is anything to follow in the part `around` a structure of the complex prior, and not just air."""
+    if np.percentile(np.abs(ndimage.uniform_filter(around.astype(complex), (1, 3, 3))), 95) > DARKEST * bright:
+        return Verdict(1.0)
+    return Verdict(0.0, f"there is no signal around {name}")
 
 
 class PriorWatch:

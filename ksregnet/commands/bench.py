@@ -14,6 +14,7 @@ class Part(StrEnum):
     ENGINE = "engine"
     INTERFACES = "interfaces"
     SOAK = "soak"
+    ACCURACY = "accuracy"
 
 
 def bench(
@@ -36,7 +37,7 @@ def bench(
     ] = None,
     soak_seconds: Annotated[float, typer.Option(min=10, max=80_000, help="The length of the soak's scan.")] = 3640,
 ) -> None:
-    """Time tracking beside the paper's chain, time the interfaces, or soak the server. Let nothing else be busy."""
+    """Time tracking and its interfaces on a quiet machine; or soak the server; or score the phantom's beam."""
     parts = parts or [Part.ENGINE, Part.INTERFACES]
     if mrd and Part.INTERFACES not in parts:
         raise InputError("--mrd is for `ksregnet bench interfaces`")
@@ -47,6 +48,8 @@ def bench(
             _interfaces(matrix, count, spokes or SPOKES, frames or 150, device, mrd or [])
     if Part.SOAK in parts:
         _soak(soak_seconds, spokes or SOAK_SPOKES, device)
+    if Part.ACCURACY in parts:
+        _accuracy(device)
 
 
 def _engine(
@@ -86,6 +89,24 @@ def _soak(seconds: float, spokes: int, device: str) -> None:
     print("  The server's memory through the scan, in MB:", *(f"{mb:.0f}" for mb in result.memory_mb))
     if result.verdict.failures:
         raise InputError("; ".join(result.verdict.failures))
+
+
+def _accuracy(device: str) -> None:
+    from ksregnet.benchmark.accuracy import SCANS, SILENT_MM, measure
+    from pipelines.threads import sleep_when_idle
+
+    sleep_when_idle()
+    print("\nA minute of the phantom, with a cough, a spell without signal, a bulk shift, spikes and lost spokes.")
+    for name, (options, latency_ms) in SCANS.items():
+        found = measure(options, latency_ms, device)
+        print(
+            f"{name}, {found.frames} frames, each decided {latency_ms:g} ms after its last spoke\n"
+            f"  mean error {found.error_mm:.2f} mm, against {found.untracked_mm:.2f} mm without tracking\n"
+            f"  {found.silent} trusted frames over {SILENT_MM:g} mm; {found.doubted:.1%} of fault-free ones untrusted\n"
+            f"  beam on for {found.gate.on_while_outside:.2%} of the time outside the gate, "
+            f"and {found.gate.on_while_inside:.1%} of the fault-free time inside",
+            flush=True,
+        )
 
 
 def _pair(ms: tuple[float, float]) -> str:

@@ -35,6 +35,8 @@ class Structure:
         self._block, self._box = torch.from_numpy(block), Box.around(block.shape, spacing_mm, self._first - rim)
         self._spacing_mm, self._centre_mm = spacing_mm, centre_mm(mask, spacing_mm)
         self._extent_mm = (self._last - self._first + 1) * spacing_mm
+        reach = np.round(RIM_MM / np.array(spacing_mm)).astype(int)
+        self.surroundings = tuple(map(slice, np.maximum(self._first - reach, 0), self._last + reach + 1))
         self.width_mm = float(self._extent_mm[1:].min())
 
     def move(self, deformation: Deformation) -> MovedStructure:

@@ -1,5 +1,6 @@
 """An MRD file as the source. It is read no faster than it is tracked, so no frame is ever late."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,11 +24,15 @@ class FileHost:
         return read_header(self._path, self._group)
 
     def feed(self, chain: Chain, sink: Sink) -> None:
-        for message in read_scan(self._path, self._group):
-            for first in chain.gadgets[0].process(message):
-                for output in flow(chain.gadgets[1:], _offline(first)):
-                    sink(output)
-                del first  # it may be the lead-in
+        feed_offline(read_scan(self._path, self._group), chain, sink)
+
+
+def feed_offline(messages: Iterable[object], chain: Chain, sink: Sink) -> None:
+    for message in messages:
+        for first in chain.gadgets[0].process(message):
+            for output in flow(chain.gadgets[1:], _offline(first)):
+                sink(output)
+            del first  # it may be the lead-in
 
 
 def _offline(message: object) -> object:

@@ -97,3 +97,12 @@ def test_a_target_that_leaves_the_slice_loses_trust():
     inside, halfway, gone = ([exam.show(volume[z, None]) for _ in range(3)][-1] for z in (4, 6, 8))
     assert inside.confidence > 0.99 > halfway.confidence
     assert not gone.trusted
+
+
+def test_a_structure_in_empty_air_is_never_trusted():
+    phantom = PhantomScan(matrix=MATRIX, coils=1)
+    corner = np.zeros_like(phantom.mask())
+    corner[0, 1:4, 1:4] = True
+    prior = phantom.image() + 0.01 * np.random.default_rng(0).normal(size=corner.shape)
+    frame = Exam(phantom, prior, corner).show(phantom.image())
+    assert (frame.trusted, frame.reason) == (False, "there is no signal around gtv")
