@@ -15,6 +15,7 @@ from ksregnet_core.methods import METHODS
 from ksregnet_core.methods.interface import Method
 from ksregnet_core.methods.iterated.method import Iterated
 from ksregnet_core.methods.paper.method import Paper
+from ksregnet_core.methods.trial import finds_a_known_shift
 from ksregnet_core.motion.deformation import Deformation
 from ksregnet_core.motion.warping import Box, Grid
 from ksregnet_core.trust import Trust
@@ -52,6 +53,7 @@ class Registration:
         maps = None if coil_maps is None else to_tensor(checked_maps(coil_maps, prior.shape), np.complex64, on)
         self._slices, self._coils = len(prior), 1 if maps is None else maps.shape[1]
         self._method = _METHODS[method](to_tensor(prior, np.complex64, on), spacing, maps, weights)
+        self._capable = weights is None or finds_a_known_shift(self._method, prior, spacing, coil_maps)
         self._trust = Trust()
         self._last_trusted = Deformation.none(Grid(prior.shape, Box.around(prior.shape, spacing)), on)
         self._start: Any | None = None
@@ -69,7 +71,7 @@ class Registration:
         fit = self._method.fit(kspace, trajectory, self._start)
         if not (fit.misfit < HOPELESS_MISFIT and fit.deformation.field.sum().isfinite()):
             return self._doubt(self._last_trusted, 0.0, "the spokes hold no signal of the patient")
-        confidence, reason = self._trust.judge(fit)
+        confidence, reason = self._trust.judge(fit) if self._capable else (0.0, "the weights cannot find a known shift")
         if reason:
             return self._doubt(fit.deformation, confidence, reason)
         self._last_trusted, self._start, self._untrusted = fit.deformation, fit.state, 0

@@ -9,7 +9,8 @@ import typer
 def train(
     out: Annotated[Path, typer.Option(help="Folder for the checkpoint and the weights. A run found there is resumed.")],
     data: Annotated[
-        Path | None, typer.Argument(help="Folder of .npz cines and pairs. Without it: phantoms only.")
+        Path | None,
+        typer.Argument(exists=True, file_okay=False, help="Folder of .npz cines and pairs. Without it: phantoms only."),
     ] = None,
     steps: Annotated[int, typer.Option(min=1, help="Length of the whole run.")] = 25_000,
     slices: Annotated[int, typer.Option(min=1, help="Size of a batch, in slices of 128 x 128. On a CPU, try 6.")] = 48,
@@ -18,7 +19,7 @@ def train(
     minutes: Annotated[float, typer.Option(min=0, help="Pause at a checkpoint after this long.")] = float("inf"),
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
 ) -> None:
-    """Train the weights of the iterated method."""
+    """Train the weights of the iterated method. Ctrl-C leaves a checkpoint, from which the same command resumes."""
     import torch
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -27,6 +28,8 @@ def train(
 
     torch.set_float32_matmul_precision("high")
     training = Training(data, out, Recipe(steps, slices, abdomens, seed), choose_device(device))
+    if training.step:
+        print(f"Resuming from the checkpoint at step {training.step}.")
     with (
         Progress(*Progress.get_default_columns(), MofNCompleteColumn()) as progress,
         (out / "losses.log").open("a") as log,

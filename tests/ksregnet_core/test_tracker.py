@@ -7,6 +7,7 @@ from ksregnet_core import Tracker, weights
 from ksregnet_core.encoding.finufft_backend import Finufft
 from ksregnet_core.encoding.trajectories import golden_angle, golden_means
 from ksregnet_core.errors import InputError
+from ksregnet_core.methods.iterated.network import UpdateNetwork
 from ksregnet_core.methods.paper.network import PaperNetwork
 from ksregnet_core.metrics import centre_mm
 
@@ -136,6 +137,13 @@ def test_a_frame_read_late_is_still_its_own(device):
     assert patient.error(early, (0, 2, 0)) < 0.4
 
 
+def test_weights_of_ones_own_are_trusted_only_if_they_work(tmp_path):
+    patient = Patient(coils=2)
+    weights.write(tmp_path / "untrained.safetensors", "iterated", UpdateNetwork().state_dict())
+    assert not patient.tracker(weights=tmp_path / "untrained.safetensors").step(*patient.spokes()).trusted
+    assert patient.tracker(weights=weights.shipped("iterated")).step(*patient.spokes()).trusted
+
+
 def test_gain_and_phase_are_not_motion():
     patient = Patient()
     kspace, trajectory = patient.spokes((0, 3, 0))
@@ -182,7 +190,7 @@ def test_the_papers_chain_applies_its_networks_velocity(slices, device, tmp_path
     weights.write(tmp_path / "paper.safetensors", "paper", network.state_dict())
     tracker = patient.tracker(method="paper", weights=tmp_path / "paper.safetensors", device=device)
     frame = tracker.step(*patient.spokes((0, 6, -3)))
-    assert frame.trusted and patient.error(frame, (0, 6, -3)) < 0.01
-    assert not tracker.step(*patient.spokes((0, -12, 9))).trusted
+    assert patient.error(frame, (0, 6, -3)) < 0.01
+    assert frame.reason == "the weights cannot find a known shift"
     with pytest.raises(InputError, match="does not hold weights for the iterated method"):
         patient.tracker(weights=tmp_path / "paper.safetensors")
