@@ -32,7 +32,7 @@ class ContourPropagation(Gadget):
 
         super().__init__(settings)
         self._make = Propagation
-        self._contours = Contours(settings)
+        self.contours = Contours(settings)
         self._frame_of_reference: str | None = None
         self._facts: dict[str, Any] = {"prior_centres_mm": {}}
 
@@ -43,7 +43,7 @@ class ContourPropagation(Gadget):
             yield self._plan(message)
             yield Pictures(self._painter.prior_images)
         elif isinstance(message, Image) and streamed.content(message) == streamed.CONTOURS:
-            self._contours.receive(message)
+            self.contours.receive(message)
         else:
             if isinstance(message, Header):
                 self._frame_of_reference = parse_header(message.xml).frame_of_reference
@@ -54,7 +54,7 @@ class ContourPropagation(Gadget):
 
     def _plan(self, prior: Prior) -> Plan:
         grid, series = prior.geometry, prior_series(prior, self._frame_of_reference)
-        placed = self._contours.place(prior, series)
+        placed = self.contours.place(prior, series)
         masks = {name: each.mask for name, each in placed.items()}
         planned = {name: each.planned_mask for name, each in placed.items()}
         holds = {name: each.hold for name, each in placed.items()}

@@ -25,7 +25,7 @@ def about() -> None:
 
 
 def main() -> None:
-    """Run a command. Bad input ends it with one line and exit status 1; Typer ends Ctrl-C with 130."""
+    """Run a command. Bad input ends it with one line and exit status 1; Typer ends Ctrl-C and SIGTERM with 130."""
     try:
         with insistent_ctrl_c():
             app(prog_name="ksregnet")

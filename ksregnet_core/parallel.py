@@ -3,13 +3,14 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _POOL = ThreadPoolExecutor(thread_name_prefix="part")  # its threads start when first needed
-_limit: int | None = None
+_limit: ContextVar[int | None] = ContextVar("limit", default=None)
 
 
 def cores() -> int:
@@ -18,13 +19,12 @@ def cores() -> int:
 
 
 def limit_threads(count: int) -> None:
-    """Bound `allowed_threads`, for the whole process."""
-    global _limit
-    _limit = count
+    """Bound `allowed_threads`, for the calling thread."""
+    _limit.set(count)
 
 
 def allowed_threads() -> int:
-    return _limit or cores()
+    return _limit.get() or cores()
 
 
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:

@@ -1,10 +1,13 @@
 """The one chain that every host feeds."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+from gadgets.contour_propagation import ContourPropagation
 from gadgets.gadget import Gadget
+from gadgets.gate import Gate
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.header import parse_header
 from ksregnet_core.formats.messages import Header
@@ -22,9 +25,18 @@ class Chain:
         self.pipeline = pipeline
         self.gadgets = [gadget(settings) for gadget, settings in pipeline.stages]
         self.host_facts: dict[str, Any] = {"late_frames": "keep", "frames_skipped": 0}
+        _check_gate_names(self.gadgets)
 
     def facts(self) -> dict[str, Any]:
         return {name: value for gadget in self.gadgets for name, value in gadget.facts().items()} | self.host_facts
+
+
+def _check_gate_names(gadgets: Sequence[Gadget]) -> None:
+    """Before the scan, where a file gives the structures. The gate itself learns of them only after the lead-in."""
+    sources = [gadget.contours for gadget in gadgets if isinstance(gadget, ContourPropagation)]
+    gates = [gadget.settings for gadget in gadgets if isinstance(gadget, Gate)]
+    for contours, gate, setting in product(sources, gates, ("target", "gate_structure")):
+        gate.structure(setting, contours.tracked, contours.in_file)
 
 
 def flow(gadgets: Sequence[Gadget], message: object) -> Iterator[object]:

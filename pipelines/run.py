@@ -48,6 +48,8 @@ def run_scan(
 
     Whatever can be refused or loaded without the header is, before a live scanner is joined.
     """
+    if str(source).startswith("mrd://"):
+        raise InputError("track reads a file or a tcp:// stream: for a scanner on mrd://, run `ksregnet serve`")
     watcher = watcher or Watcher()
     sleep_when_idle()
     check_folder(folder, overwrite)

@@ -18,12 +18,14 @@ def sleep_when_idle() -> None:
 def use_threads(wanted: int | None) -> int:
     """Bound torch and the prior by `wanted` and by the cores that this process may use. Returns the count.
 
+    The count is the calling thread's, so each scan of a server has its own.
     NumPy's BLAS gets one thread: its products are small, and its idle threads spin on the cores that torch needs.
     """
     import torch
 
     threads = min(wanted or MOST_BY_DEFAULT, cores())
     threadpool_limits(1, "blas")
+    torch.get_num_threads()  # a thread's first use of torch takes on whichever count was set last, so let this be it
     torch.set_num_threads(threads)
     limit_threads(threads)
     return threads

@@ -34,6 +34,7 @@ class Result:
     back_s: float  # as its last image had come
     trusted: bool
     centre: tuple[float, ...] | None  # of `TUMOUR`, or of the only structure: LPS millimetres
+    beam: bool = False
 
 
 @dataclass(frozen=True)
@@ -129,8 +130,8 @@ class _Client:
         try:
             frame, last = int(meta["frame"]), bisect_right(self._spoke_times_s, float(meta["end_s"]) + ROUNDING_S) - 1
             centre = _centre(meta) or (self.results[frame].centre if frame in self.results else None)
-            trusted = meta.get("trusted") == "1"
-            self.results[frame] = Result(float(meta["time_s"]), self._sent_s[last], back_s, trusted, centre)
+            trusted, beam = meta.get("trusted") == "1", meta.get("beam") == "1"
+            self.results[frame] = Result(float(meta["time_s"]), self._sent_s[last], back_s, trusted, centre, beam)
         except (ValueError, TypeError, LookupError):
             raise InputError("the server sent an image whose frame, times or centres are not numbers") from None
 

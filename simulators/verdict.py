@@ -36,7 +36,14 @@ def judge(
         _time(verdict, results, limits, paced)
         if phantom:
             _score(verdict, results, phantom, limits)
+        verdict.lines.append(_beam(results, paced))
     return verdict
+
+
+def _beam(results: Results, paced: bool) -> str:
+    on = sum(result.beam for result in results.values())
+    needs = "a target that is known to fit, as with `ksregnet serve --contours-fit`" if paced else "the scanner's pace"
+    return f"Beam: on in {on:,} of {len(results):,} frames." + ("" if on else f" It needs {needs}.")
 
 
 def _same_frames(results: Results, sampler: Sampler) -> bool:

@@ -1,16 +1,25 @@
 """`ksregnet serve`."""
 
 import logging
-import signal
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from ksregnet.flags import given, with_groups
+from ksregnet.interrupts import Terminated
 from ksregnet.publishing import PublishOpenIGTLink, PublishZeroMQ
 from ksregnet_core.gating.settings import GateSettings
+from ksregnet_core.names import without_names
 from ksregnet_core.settings import GROUPS
+
+
+class Nameless(logging.Formatter):
+    """A structure is named after its mask's file, and that often after the patient."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return without_names(super().format(record))
 
 
 @with_groups(*GROUPS, GateSettings)
@@ -48,13 +57,15 @@ def serve(
     use_threads(catalogue.default.settings.threads)
     Chain(catalogue.default)  # reads the operator's files, or refuses them
     rehearse(given(settings))
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    handler = logging.StreamHandler()
+    handler.setFormatter(Nameless("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.basicConfig(handlers=[handler])
     log.setLevel(logging.INFO)
     with (
+        suppress(Terminated),  # a server's usual end, so its status is 0
         Publisher(publish_zeromq, publish_openigtlink) as publisher,
         kind(catalogue, host, port, out=out, publisher=publisher, most_scans=scans, idle_s=idle_seconds) as server,
     ):
-        signal.signal(signal.SIGTERM, lambda *_: server.stop())
         for address in publisher.addresses.values():
             typer.echo(f"Publishing on {address}")
         typer.echo(f"Listening on {server.address}")

@@ -186,7 +186,7 @@ def _export(scan: "Scan | Path", image: Path | None, mask: Path | None, truth: P
 
 def _announce(scan: "Scan | Path", where: str | None, mask: Path | None) -> None:
     """Say what will be played, and give the command that tracks it."""
-    command = ["ksregnet", "track", str(where), *(["--contours", str(mask)] if mask else [])]
+    command = ["ksregnet", "track", str(where), *(["--contours", str(mask), "--contours-fit"] if mask else [])]
     if not isinstance(scan, Path):
         sampler, size = scan.sampler, " x ".join(map(str, scan.geometry.shape[::-1]))
         command += ["--spokes", str(sampler.spokes), "--prior-spokes", str(sampler.prior_spokes)]

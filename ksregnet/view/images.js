@@ -41,8 +41,9 @@ function drawTile(pen, side, kind, tile, setup, picture, brightness) {
   const closeUp = across !== plane.size_mm[0], { structures, gate, untrusted } = setup.colours;
   if (kind === "deformed") {
     pen.lineWidth = (closeUp ? 2.5 : 1.3) / perMm;
-    outline(pen, cut.gate, gate);
     cut.structures.forEach((lines, n) => outline(pen, lines, picture.trusted ? structures[n % structures.length] : untrusted));
+    pen.setLineDash([2 * pen.lineWidth, 3 * pen.lineWidth]); // so that a structure that is the gate shows between the dashes
+    outline(pen, cut.gate, gate);
   }
   pen.restore();
   pen.strokeStyle = "#2a3240";

@@ -4,7 +4,7 @@ import ctypes
 import io
 import math
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import ismrmrd
@@ -63,13 +63,6 @@ def read_message(read: Read) -> Message:
     if number not in READERS:
         raise InputError(f"unknown MRD message id {number}")
     return READERS[number](read)
-
-
-def read_messages(read: Read) -> Iterator[Message]:
-    """Every message, up to and including `Close`."""
-    while not isinstance(message := read_message(read), Close):
-        yield message
-    yield message
 
 
 def _body(message: Message) -> list[Any]:

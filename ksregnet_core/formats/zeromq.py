@@ -8,7 +8,7 @@ Use each end in a `with` block, from one thread at a time: leaving the block ear
 import math
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Self
 
@@ -117,14 +117,6 @@ class ScannerEnd(_End):
         self._closing = body == CLOSE
         while self._closing and not self._over:
             self._wait()
-
-    def send_all(self, messages: Iterable[Message]) -> None:
-        """Send a whole scan, ending it with `Close` if it has none. `messages` is not started until a tracker joins."""
-        self.wait_for_tracker()
-        for message in messages:
-            self.send(message)
-        if not self._closing:
-            self.send(Close())
 
     def _send(self, verb: bytes, body: bytes = b"") -> None:
         if self._tracker is not None:

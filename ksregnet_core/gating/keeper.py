@@ -6,14 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ksregnet_core.errors import InputError
 from ksregnet_core.gating import decision as reasons
 from ksregnet_core.gating.boundary import Boundary
 from ksregnet_core.gating.decision import Decision
 from ksregnet_core.gating.predictor import Predictor
 from ksregnet_core.gating.settings import DEFAULT_MARGIN_MM, GateSettings
 from ksregnet_core.geometry import Geometry
-from ksregnet_core.settings import nearest
 from ksregnet_core.stream.spokes import Timing
 
 MOST_LOST = 0.1  # of a frame's spokes; older ones stand in for them, and blur the position
@@ -34,8 +32,8 @@ class Gatekeeper:
         self._settings, self._names = settings, list(masks)
         self._axes, self._origin, self.in_plane = geometry.axes, geometry.affine[:3, 3], geometry.shape[0] == 1
         self._sure_mm = SURE_VOXELS * self._axes * geometry.spacing_mm * [not self.in_plane, 1, 1]
-        self.target = _chosen("target", settings.target, self._names) or (self._names[0] if len(masks) == 1 else "")
-        base = _chosen("gate_structure", settings.gate_structure, self._names) or self.target
+        self.target = settings.structure("target", self._names) or (self._names[0] if len(masks) == 1 else "")
+        base = settings.structure("gate_structure", self._names) or self.target
         self.limit, self.margin_mm = settings.gate_percent / 100, settings.gate_margin_mm or 0.0
         if settings.gate_margin_mm is None and base == self.target:
             self.margin_mm = DEFAULT_MARGIN_MM
@@ -128,9 +126,3 @@ def _fault(timing: Timing, positions: np.ndarray) -> str:
     if timing.lost > MOST_LOST * timing.readouts:
         return reasons.LOST_SPOKES
     return "" if np.isfinite(positions).all() else reasons.NO_POSITION
-
-
-def _chosen(setting: str, name: str | None, names: list[str]) -> str:
-    if name and names and name not in names:
-        raise InputError(f"{setting} cannot be {name!r}: there is no such structure{nearest(name, names)}")
-    return name if name and names else ""

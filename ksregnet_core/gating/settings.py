@@ -1,7 +1,11 @@
 """The gate's settings."""
 
+from collections.abc import Collection
+
 from pydantic import Field
 
+from ksregnet_core.errors import InputError
+from ksregnet_core.names import listed, meant
 from ksregnet_core.settings import Settings
 
 DEFAULT_MARGIN_MM = 3.0
@@ -33,3 +37,12 @@ class GateSettings(Settings):
         description="Latency that cannot be measured here, such as the scanner's and the linac's. It adds to the age.",
     )
     stale_ms: float = Field(500, gt=0, le=2000, description="The beam holds on a position that is older than this.")
+
+    def structure(self, setting: str, tracked: Collection[str], in_file: Collection[str] = ()) -> str:
+        """Which of `tracked` the setting `target` or `gate_structure` names; "" if it is unset, or none is tracked."""
+        if not (tracked and (name := getattr(self, setting))):
+            return ""
+        if found := meant(name, tracked):
+            return found
+        cause = "it is in the file, but not selected by structures" if meant(name, in_file) else "no such structure"
+        raise InputError(f"{setting} cannot be `{name}`: {cause}. Tracked: {listed(tracked)}")

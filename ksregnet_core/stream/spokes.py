@@ -19,6 +19,7 @@ class Timing:
     transit_s: float = 0.0  # how much longer than usual the last spoke took to get here
     readouts: int = 0  # in the window
     offline: bool = False  # read from a file, so that the wall clock says nothing about it
+    replayed: bool = False  # it came faster than a scanner measures, so it is not happening now
 
     def compute_ms(self, now_s: float) -> float:
         return 1000 * (now_s - self.arrived_s)

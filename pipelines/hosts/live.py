@@ -12,8 +12,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gadgets.messages import Gridded, Motion
+from gadgets.spoke_accumulator import SpokeAccumulator
 from ksregnet_core.formats.messages import Acquisition, Close, Image, Waveform
-from ksregnet_core.stream.spokes import Spokes
+from ksregnet_core.stream.spokes import Spokes, Timing
 from pipelines.chain import Chain, Sink, flow
 
 BACKLOG_BYTES, BACKLOG_FRAMES, BACKLOG_MESSAGES = 256 * 2**20, 64, 4096  # past any, the source is made to wait
@@ -35,6 +36,11 @@ def feed_live(receive: Callable[[], Sequence[object]], chain: Chain, sink: Sink,
     finally:
         backlog.abandon()
         intake.join()
+
+
+def is_replay(timing: Timing, elapsed_s: float) -> bool:
+    """Whether a scan that has taken `elapsed_s` to come this far is faster than any scanner."""
+    return elapsed_s < REPLAY_PACE * timing.end_s
 
 
 def _pass_on(message: object, chain: Chain, sink: Sink) -> bool:
@@ -75,6 +81,7 @@ class Backlog:
 
     def __init__(self, chain: Chain, by_pace: bool = False) -> None:
         self._by_pace, self._start_s = by_pace, time.monotonic()
+        self._hears_source = any(isinstance(gadget, SpokeAccumulator) for gadget in chain.gadgets)  # no later node
         self._facts = chain.host_facts
         self._facts["late_frames"] = chain.pipeline.settings.late_frames or "skip"
         self._waiting: deque[object] = deque()
@@ -86,9 +93,12 @@ class Backlog:
     def put(self, message: object) -> None:
         with self._changed:
             now_s = time.monotonic()
-            if self._by_pace and isinstance(message, Spokes):
-                replayed = now_s - self._start_s < REPLAY_PACE * message.timing.end_s
-                self._facts["late_frames"] = "keep" if replayed else "skip"
+            if isinstance(message, Spokes):
+                replayed = is_replay(message.timing, now_s - self._start_s)
+                if self._hears_source:
+                    message = replace(message, timing=replace(message.timing, replayed=replayed))
+                if self._by_pace:
+                    self._facts["late_frames"] = "keep" if replayed else "skip"
             if _frame_bytes(message) and self._facts["late_frames"] == "skip":
                 self._skip_waiting_frames()
             self._changed.wait_for(lambda: self.abandoned or self._has_room())

@@ -11,7 +11,7 @@ from gadgets.gadget import Gadget
 from ksregnet_core.formats.messages import TICK_S, Acquisition, Message
 from ksregnet_core.formats.tcp import Connection
 from ksregnet_core.stream.spokes import Spokes
-from pipelines.hosts.live import BACKLOG_BYTES, REPLAY_PACE
+from pipelines.hosts.live import BACKLOG_BYTES, REPLAY_PACE, is_replay
 
 LAUNCH_S = 5.0  # the most that Python and gadgetron-python are taken to need, before any code of ours runs
 WAITED_S = 0.1  # in all, for messages: the queue is then empty, and not merely slow to come
@@ -70,7 +70,11 @@ class Queued(Gadget):
         self._connection = connection
 
     def process(self, message: object) -> Iterator[object]:
-        if isinstance(message, Spokes) and (timing := message.timing).arrived_s < self._connection.caught_up_s:
-            waited_s = timing.arrived_s - self._connection.launched_s
-            message = replace(message, timing=replace(timing, transit_s=waited_s))
+        if isinstance(message, Spokes):
+            timing = message.timing
+            waited_s = timing.arrived_s - self._connection.launched_s  # the scan's pace counts from the launch too
+            transit_s = waited_s if timing.arrived_s < self._connection.caught_up_s else timing.transit_s
+            message = replace(
+                message, timing=replace(timing, transit_s=transit_s, replayed=is_replay(timing, waited_s))
+            )
         yield message

@@ -32,5 +32,5 @@ def find_home(named: Path | None) -> Home:
         raise InputError("gadgetron is not on the PATH, and GADGETRON_HOME is not set: name its folder with --home")
     home = Home(Path(root).absolute())
     if not home.config.parent.is_dir():
-        raise InputError(f"{home.root} is not Gadgetron's home: it has no share/gadgetron")
+        raise InputError(f"{home.root} is not Gadgetron's home: it has no share/gadgetron. Create that for a new home")
     return home

@@ -127,7 +127,7 @@ class Publisher:
 
 def _reason(tracked: Tracked, now_s: float) -> str:
     """Why this frame does not let the beam be on now, or ""."""
-    if tracked.timing.offline:
+    if tracked.timing.offline or tracked.timing.replayed:
         return RECORDED
     return tracked.verdict.reason or ("" if tracked.valid_for_s(now_s) > 0 else tracked.verdict.lapse)
 

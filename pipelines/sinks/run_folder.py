@@ -42,6 +42,8 @@ def check_folder(folder: Path, overwrite: bool) -> None:
 def read_record(folder: Path) -> dict[str, Any]:
     try:
         record = json.loads((folder / RECORD).read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"{folder} holds no run: give a folder with a {RECORD}, as `ksregnet track` writes") from None
     except ValueError:
         raise InputError(f"{folder / RECORD} is cut off or damaged") from None
     if not isinstance(record, dict) or record.get("format") != FORMAT:

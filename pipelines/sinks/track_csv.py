@@ -6,18 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from gadgets.messages import Tracked
-from pipelines.sinks.rows import RowFile, as_text, read_rows
+from pipelines.sinks.rows import RowFile, as_text
 
 COLUMNS = (
     *("frame", "time_s", "structure", "x_mm", "y_mm", "z_mm", "confidence", "trusted", "beam", "compute_ms", "age_ms"),
     *("lost_spokes", "reason", "predicted_x_mm", "predicted_y_mm", "predicted_z_mm", "predicted_time_s"),
     *("target", "outside_percent", "in_plane_only", "hold_reason"),
 )
-
-
-def read_track(path: Path) -> list[dict[str, str]]:
-    """The rows, with each structure's name as it was given."""
-    return list(read_rows(path, "structure", "target"))
 
 
 class TrackCsv(RowFile):

@@ -22,11 +22,11 @@ from ksregnet_core.formats.mrd_writers import write_scan
 from ksregnet_core.formats.nifti import write_nifti
 from pipelines.run import run_scan
 from pipelines.sinks.run_folder import read_record
-from pipelines.sinks.track_csv import read_track
 from simulators.client import drive
 from simulators.messages import scan_messages
 from simulators.phantom import PhantomScan
 from tests.servers import dial, serving
+from tests.whole import read_track
 
 COUNTS = {"prior_spokes": 104}
 PHANTOM = {"matrix": 64, "coils": 2, "tr_ms": 20, "duration": 3} | COUNTS

@@ -30,6 +30,7 @@ from pipelines.hosts.warm_node import WarmNode
 from pipelines.installation.install import filled_in
 from pipelines.loader import SHIPPED, load_pipeline, parse_pipeline
 from tests.node_scans import COUNTS, example, node_configs, scan
+from tests.whole import read_messages
 
 RECORDINGS = Path(__file__).parents[1] / "ksregnet_core" / "formats" / "transcripts"
 RECORDED = (RECORDINGS / "server_to_python.bin").read_bytes()
@@ -66,7 +67,7 @@ def launch(stream, target=ksregnet_node.run):
 
 
 def decoded(stream):
-    return list(wire.read_messages(io.BytesIO(stream).read))
+    return list(read_messages(io.BytesIO(stream).read))
 
 
 def encoded(*messages):

@@ -28,8 +28,8 @@ from pipelines.sinks.holds import Holds
 from pipelines.sinks.provenance import provenance
 from pipelines.sinks.run_folder import RunFolder, read_record
 from pipelines.sinks.staged_file import StagedFile
-from pipelines.sinks.track_csv import read_track
 from tests.decided_frames import decided
+from tests.whole import read_track
 
 CHAIN = Chain(Pipeline("test", ChainSettings(), ()))
 WRITER = """

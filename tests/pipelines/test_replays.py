@@ -5,6 +5,9 @@ import pytest
 
 from ksregnet_core.stream.spokes import Timing
 from pipelines.hosts import live
+from pipelines.hosts.start_up import Queued
+from pipelines.sinks import publisher
+from tests.decided_frames import decided
 from tests.labelled_scans import accumulate, readouts
 from tests.pipelines.test_live import chain_with
 
@@ -22,3 +25,21 @@ def test_only_a_scan_at_the_scanners_pace_skips_frames(monkeypatch, arrivals_s, 
         clock.monotonic = lambda now_s=arrival_s: now_s
         backlog.put(replace(spokes, timing=Timing(frame, frame + 0.5, frame + 1, arrival_s)))
     assert chain.facts()["frames_skipped"] == skipped
+
+
+@pytest.mark.parametrize("late_frames", [None, "skip", "keep"])
+@pytest.mark.parametrize(("arrival_s", "reason"), [(0.1, publisher.RECORDED), (1, "")])
+def test_a_replay_is_published_as_hold(monkeypatch, late_frames, arrival_s, reason):
+    clock, (spokes, *_), frame = SimpleNamespace(monotonic=lambda: 0), accumulate(readouts(16)), decided()
+    monkeypatch.setattr(live, "time", clock)
+    backlog = live.Backlog(chain_with(late_frames), by_pace=not late_frames)
+    clock.monotonic = lambda: arrival_s
+    backlog.put(replace(spokes, timing=frame.timing))
+    assert publisher._reason(replace(frame, timing=backlog.get().timing), frame.timing.arrived_s) == reason
+
+
+@pytest.mark.parametrize(("end_s", "replayed"), [(9, False), (30, True)])
+def test_the_queue_of_a_node_that_was_starting_is_no_replay(end_s, replayed):
+    queued, (spokes, *_) = Queued(SimpleNamespace(launched_s=0, caught_up_s=8)), accumulate(readouts(16))
+    (message,) = queued.process(replace(spokes, timing=Timing(0, end_s, end_s, 10, replayed=True)))
+    assert message.timing.replayed == replayed

@@ -20,9 +20,9 @@ from ksregnet_core.weights import shipped
 from pipelines.run import Watcher, run_scan
 from pipelines.sinks.beam_log import read_decisions
 from pipelines.sinks.run_folder import read_record
-from pipelines.sinks.track_csv import read_track
 from simulators.messages import scan_messages
 from simulators.phantom import PhantomScan
+from tests.whole import read_track, send_all
 
 SMALL_3D = {"matrix": 64, "slices": 6, "slice_mm": 8, "coils": 2, "lead_in": "held", "duration": 3, "tr_ms": 4}
 STACK = SMALL_3D | {"prior_spokes": 104, "spokes": 13}
@@ -48,7 +48,7 @@ def run_live(messages, folder, settings, **options):
 
     def play():
         with scanner:
-            scanner.send_all(messages)
+            send_all(scanner, messages)
 
     with ThreadPoolExecutor(1) as pool:
         scanner = ScannerEnd("127.0.0.1:0")

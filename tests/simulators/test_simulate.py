@@ -43,7 +43,8 @@ def readouts(path):
 
 def test_the_phantom_comes_with_its_mask_its_truth_and_the_command_that_tracks_it():
     output = simulate(f"phantom {TINY} --duration 0.1 --to scan.h5 --mask 'my gtv.nii.gz' --truth truth.csv")
-    assert "ksregnet track scan.h5 --contours 'my gtv.nii.gz' --spokes 13 --prior-spokes 20 --out run" in output
+    assert "ksregnet track scan.h5 --contours 'my gtv.nii.gz' --contours-fit " in output
+    assert " --spokes 13 --prior-spokes 20 --out run" in output
     assert readouts("scan.h5") == 32 + 20 + 3 * 13
     with Path("truth.csv").open(newline="") as file:
         rows = list(csv.DictReader(file))

@@ -25,6 +25,7 @@ def test_frames_skipped_while_the_prior_is_made_count_against_the_start_up_limit
     assert not verdict.failures
     assert "7 of 10, 3 skipped in the 0.45 s before the first result, 0 missing" in verdict.lines[0]
     assert "median 4.00 ms" in verdict.lines[1]
+    assert "on in 0 of 7 frames" in verdict.lines[2] and "--contours-fit" in verdict.lines[2]
     assert "first result took" in judged(answers, max_startup_seconds=0.4).failures[0]
     assert judged(answers, paced=False).failures == ["3 frames are missing"]
 

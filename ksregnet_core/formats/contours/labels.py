@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from nibabel.affines import voxel_sizes
+from scipy import ndimage
 
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.contours.entries import Entry
@@ -14,6 +16,9 @@ from ksregnet_core.planning.structures import Structure
 
 MAX_LABELS = 128  # more values than this make an image, not a label map
 LABEL_TOLERANCE = 0.02  # labels stored as scaled integers come back inexact
+BACKGROUND, SURE = 0.1, 0.75  # grey lies so far above the lowest value, and below this share of the highest
+EDGE_MM = 10  # how far a soft edge may reach, and at least a voxel
+MOST_GREY, STRAY_GREY = 0.25, 0.02  # away from any edge: as shares of what is marked, and of the whole grid
 SUFFIX = re.compile(r"(\.nii(\.gz)?|(\.seg)?\.nrrd)$", re.IGNORECASE)
 
 
@@ -50,7 +55,7 @@ def _numbered(values: np.ndarray, affine: np.ndarray, path: Path) -> list[Entry]
 
 def numbered_entries(values: np.ndarray, affine: np.ndarray, stem: str, source: Path | str) -> list[Entry]:
     """Of a (z, y, x) mask, named `stem`, or of a label map. `source` is named in errors."""
-    labels, numbers = _labels(values, source)
+    labels, numbers = _labels(values, affine, source)
     return [
         Entry(stem if len(numbers) == 1 else f"{stem}_{number}", number, partial(_drawn, labels, index, affine))
         for index, number in enumerate(numbers, 1)
@@ -61,7 +66,19 @@ def _drawn(labels: np.ndarray, label: int, affine: np.ndarray, _name: str) -> St
     return Structure(labels == label, affine).cropped()
 
 
-def _labels(values: np.ndarray, path: Path | str) -> tuple[np.ndarray, list[int]]:
+def _is_grey_scale(values: np.ndarray, affine: np.ndarray) -> bool:
+    """A soft mask is grey at its edges, between background and inside. An image is grey all over the anatomy."""
+    marked = values >= max(values.min(), 0) + BACKGROUND
+    grey = marked & (values < SURE * min(values.max(), 1))
+    least = max(MOST_GREY * marked.sum(), STRAY_GREY * values.size)
+    if grey.sum() <= least:
+        return False
+    box = 2 * np.ceil(EDGE_MM / voxel_sizes(affine)).clip(1, values.shape).astype(int) + 1
+    edge = ndimage.maximum_filter(~marked, box) & ndimage.maximum_filter(values >= 0.5, box)
+    return bool((grey & ~edge).sum() > least)
+
+
+def _labels(values: np.ndarray, affine: np.ndarray, path: Path | str) -> tuple[np.ndarray, list[int]]:
     """The structures numbered 1, 2, ... on a background of 0, and the label that each has in the file."""
     not_contours = InputError(f"{path} looks like an image, not a mask or a label map of at most {MAX_LABELS} labels")
     if values.dtype.kind == "c":
@@ -69,6 +86,8 @@ def _labels(values: np.ndarray, path: Path | str) -> tuple[np.ndarray, list[int]
     if values.dtype.kind == "f":
         values = np.nan_to_num(values)
         if values.min() > -0.5 and values.max() < 1.5:  # probabilities, or a mask that was interpolated
+            if _is_grey_scale(values, affine):
+                raise not_contours
             values = (values >= 0.5).view(np.uint8)
         elif np.abs(values - values.round()).max() <= LABEL_TOLERANCE:
             values = values.round()

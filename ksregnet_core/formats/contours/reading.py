@@ -1,8 +1,8 @@
 """Which kind of contour file this is, and which of its structures the user wants."""
 
 import logging
-import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import pydicom
@@ -16,6 +16,7 @@ from ksregnet_core.formats.contours.seg import seg_entries
 from ksregnet_core.formats.dicom import reading
 from ksregnet_core.formats.nifti import is_nifti
 from ksregnet_core.formats.nrrd import is_nrrd
+from ksregnet_core.names import listed, meant, plain
 from ksregnet_core.planning.structures import Structure
 
 MOST_UNCHOSEN = 8  # each structure costs time in every frame
@@ -30,25 +31,20 @@ def read_contours(path: Path | str, names: Sequence[str] = ()) -> dict[str, Stru
     A mask is named as its file without the suffix, and a label map without names gives NAME_1, NAME_2, ...
     A folder must hold one RTSTRUCT or SEG.
     """
-    return choose(_entries(Path(path)), names, path)
+    return choose(file_entries(Path(path)), names, path)
 
 
-def choose(listed: list[Entry], names: Sequence[str], path: Path | str) -> dict[str, Structure]:
+def choose(found: list[Entry], names: Sequence[str], path: Path | str) -> dict[str, Structure]:
     """`read_contours` from what a file or the stream lists."""
-    entries = by_name(listed)
-    chosen = [_meant(name, entries, path) for name in names] or _all_regions(entries, path)
+    entries = by_name(found)
+    chosen = _whole(names, entries) or [_meant(name, entries, path) for name in names] or _all_regions(entries, path)
     for name in chosen:
         if entries[name].unusable:
             raise InputError(f"structure `{name}` in {path} {entries[name].unusable}: choose another")
     return {name: entries[name].draw(name) for name in chosen}
 
 
-def structure_names(path: Path | str) -> dict[str, str]:
-    """Each structure's name, and why it cannot be tracked: "" if it can."""
-    return {name: entry.unusable for name, entry in by_name(_entries(Path(path))).items()}
-
-
-def _entries(path: Path) -> list[Entry]:
+def file_entries(path: Path) -> list[Entry]:
     if not path.exists():
         raise InputError(f"{path}: no such file")
     if is_nifti(path):
@@ -75,16 +71,17 @@ def _only_contour_file(folder: Path) -> Path:
     return found[0]
 
 
+def _whole(names: Sequence[str], entries: dict[str, Entry]) -> list[str]:
+    """The one structure whose name, split at its commas, gave all of `names`."""
+    parts = [plain(name) for name in names]
+    alike = [each for each in entries if [plain(part) for part in each.split(",")] == parts]
+    return alike if len(alike) == 1 else []
+
+
 def _meant(name: str, entries: dict[str, Entry], path: Path | str) -> str:
-    alike = [name] if name in entries else [each for each in entries if _plain(each) == _plain(name)]
-    if len(alike) != 1:
-        raise InputError(f"{path} has no structure `{name}`. It has {_listed(list(entries))}")
-    return alike[0]
-
-
-def _plain(name: str) -> str:
-    """What is left of a name however it was typed: in any case, with any spaces, its accents composed or not."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    if not (found := meant(name, entries)):
+        raise InputError(f"{path} has no structure `{name}`. It has {listed(entries)}")
+    return found
 
 
 def _all_regions(entries: dict[str, Entry], path: Path | str) -> list[str]:
@@ -92,12 +89,14 @@ def _all_regions(entries: dict[str, Entry], path: Path | str) -> list[str]:
     if not regions:
         raise InputError(f"{path} is empty: it marks no region")
     if len(regions) > MOST_UNCHOSEN:
-        raise InputError(f"{path} has {len(regions)} structures: choose `structures` by name from {_listed(regions)}")
+        raise InputError(f"{path} has {len(regions)} structures: choose `structures` by name from {listed(regions)}")
     for name, entry in entries.items():
         if entry.unusable:
-            log.warning("structure `%s` %s, and is left out", name, entry.unusable)
+            _say_left_out(path, name, entry.unusable)
     return regions
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names)
+@lru_cache
+def _say_left_out(_path: Path | str, name: str, why: str) -> None:
+    """Once for a file, however many chains read it."""
+    log.warning("structure `%s` %s, and is left out", name, why)

@@ -1,8 +1,8 @@
 """The structures of one scan, wherever they come from: a file, the stream or a sphere."""
 
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.contours.entries import Entry
-from ksregnet_core.formats.contours.reading import choose, read_contours
+from ksregnet_core.formats.contours.entries import Entry, by_name
+from ksregnet_core.formats.contours.reading import choose, file_entries
 from ksregnet_core.formats.dicom_export import Series
 from ksregnet_core.formats.messages import Image
 from ksregnet_core.formats.streamed import contour_entries
@@ -21,10 +21,13 @@ class Contours:
 
     def __init__(self, settings: PropagationSettings) -> None:
         self._settings = settings
-        self._names = [name for name in settings.structures if not (settings.sphere and name == SPHERE)]
-        self._read = read_contours(settings.contours, self._names) if settings.contours else {}
-        self._planning = read_volume(settings.planning_image) if settings.planning_image else None
         self._streamed: list[Entry] = []
+        self._names = [name for name in settings.structures if not (settings.sphere and name == SPHERE)]
+        entries = file_entries(settings.contours) if settings.contours else []
+        self._read = choose(entries, self._names, settings.contours) if settings.contours else {}
+        self.in_file = list(by_name(entries))
+        self.tracked = list(self._structures()) if settings.contours else []  # with no file, the stream may bring more
+        self._planning = read_volume(settings.planning_image) if settings.planning_image else None
         self._placed = False
 
     def receive(self, image: Image) -> None:

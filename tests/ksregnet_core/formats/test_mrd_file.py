@@ -16,6 +16,7 @@ from ksregnet_core.formats.messages import Acquisition, Header
 from ksregnet_core.formats.mrd_file import count_readouts, image_series, read_header, read_images, read_scan
 from ksregnet_core.formats.mrd_writers import ImageWriter, write_scan
 from ksregnet_core.geometry import Geometry
+from tests.whole import read_messages
 
 GRID = Geometry((2, 3, 4), (5.0, 2.0, 1.0), (7.0, 8.0, 9.0))
 
@@ -23,7 +24,7 @@ GRID = Geometry((2, 3, 4), (5.0, 2.0, 1.0), (7.0, 8.0, 9.0))
 def recorded():
     """The scan as Gadgetron's client sent it, from the header on."""
     with Path(__file__).with_name("transcripts").joinpath("client_to_server.bin").open("rb") as file:
-        return list(wire.read_messages(file.read))[1:]
+        return list(read_messages(file.read))[1:]
 
 
 def write_with_ismrmrd(path, group="dataset"):

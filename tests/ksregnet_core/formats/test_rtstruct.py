@@ -10,7 +10,7 @@ from skimage.draw import polygon2mask
 
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.cine import read_cine
-from ksregnet_core.formats.contours import place_contours, read_contours, sphere, structure_names, write_contours
+from ksregnet_core.formats.contours import place_contours, read_contours, sphere, write_contours
 from ksregnet_core.formats.dicom_export import Series, item
 from ksregnet_core.formats.volumes import read_volume
 from ksregnet_core.geometry import Geometry
@@ -154,7 +154,7 @@ def test_choosing_among_dozens(tmp_path, caplog):
         "Läsion, links",
         "OAR 0_9",
     ]
-    assert structure_names(tmp_path)["iso"] == "is only points or lines"
+    assert list(read_contours(tmp_path, ["Läsion", "links"])) == ["Läsion, links"]  # as the setting splits it
     for names, words in [
         ((), "42 structures: choose `structures` by name from `Läsion, links`, `couch`"),
         (["GTV"], "no structure `GTV`. It has `Läsion, links`, `iso`"),
@@ -164,7 +164,8 @@ def test_choosing_among_dozens(tmp_path, caplog):
         with pytest.raises(InputError, match=words):
             read_contours(path, names)
     few = read_contours(rtstruct(tmp_path / "few.dcm", odd))
-    assert list(few) == ["Läsion, links", "couch"] and "`todo` is empty" in caplog.text
+    assert list(few) == list(read_contours(tmp_path / "few.dcm")) == ["Läsion, links", "couch"]
+    assert caplog.text.count("`todo` is empty") == 1
     with pytest.raises(InputError, match=r"`couch` lies off the scan.*choose `structures`"):
         place_contours(few, AXIAL)
     with pytest.raises(InputError, match="2 RTSTRUCT or SEG files"):

@@ -14,19 +14,20 @@ from ksregnet_core.errors import InputError
 from ksregnet_core.formats import messages as m
 from ksregnet_core.formats import wire
 from ksregnet_core.formats.header import parse_header
+from tests.whole import read_messages
 
 RECORDED = {path.stem: path.read_bytes() for path in sorted(Path(__file__).with_name("transcripts").glob("*.bin"))}
 
 
 def decoded(stream):
-    return list(wire.read_messages(io.BytesIO(stream).read))
+    return list(read_messages(io.BytesIO(stream).read))
 
 
 @pytest.mark.parametrize("name", RECORDED)
 @pytest.mark.parametrize("most", [1, 7, 10**6])
 def test_recordings_encode_to_the_same_bytes_however_the_reads_are_split(name, most):
     stream = io.BytesIO(RECORDED[name])
-    messages = wire.read_messages(lambda size: stream.read(min(size, most)))
+    messages = read_messages(lambda size: stream.read(min(size, most)))
     assert b"".join(map(wire.encode, messages)) == RECORDED[name]
 
 
@@ -150,7 +151,7 @@ def test_mutated_streams_decode_or_are_refused_in_one_line(name, seed):
     for index in rng.integers(min(len(stream), 3000), size=rng.integers(1, 12)):
         stream[index] = rng.integers(256)
     try:
-        for message in wire.read_messages(io.BytesIO(stream).read):
+        for message in read_messages(io.BytesIO(stream).read):
             assert type(wire.decode(wire.encode(message))) is type(message)
             with contextlib.suppress(InputError):
                 assert not isinstance(message, m.Image) or isinstance(message.meta, dict)

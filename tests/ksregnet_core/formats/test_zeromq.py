@@ -17,6 +17,7 @@ from ksregnet_core.errors import InputError
 from ksregnet_core.formats import wire, zeromq
 from ksregnet_core.formats.messages import Acquisition, Close, Header
 from ksregnet_core.formats.zeromq import ScannerEnd, StreamBroken, TrackerEnd
+from tests.whole import send_all
 
 HEADER = Header(b"<x/>")
 PATIENCE_S = 30
@@ -36,7 +37,7 @@ def counters(messages):
 
 def play(scanner, messages):
     with scanner:
-        scanner.send_all(messages)
+        send_all(scanner, messages)
 
 
 def joined(scanner, tracker):
@@ -187,7 +188,7 @@ def test_either_end_learns_why_the_other_stopped(error, words):
         joined(scanner, tracker)
         tracker.close(error)
         with pytest.raises(StreamBroken, match=f"tracker stopped.*{words}"):
-            scanner.send_all(scan(9))
+            send_all(scanner, scan(9))
 
 
 def test_a_scanner_that_fails_before_its_first_message_tells_the_tracker(pool, scanner):

@@ -54,7 +54,8 @@ def test_hysteresis_only_ever_delays_the_beam():
     assert 3.7 < shifts_mm[100:][on[100:]].max() < 4.2
 
 
-def test_it_decides_on_the_prediction_and_lapses_before_the_target_leaves():
+def test_it_decides_on_the_prediction_and_lapses_before_the_target_leaves(monkeypatch):
+    monkeypatch.setattr("ksregnet_core.gating.keeper.SURPRISE_MM_S2", 0)  # which would end it sooner still
     times_s = np.arange(60) * 0.2
     found = decisions(times_s * 4 - 40, step_s=0.2, late_s=0.1, beam_delay_ms=50)
     last_on = [decision for decision in found if decision.beam][-1]
@@ -94,8 +95,8 @@ def test_a_bad_frame_does_not_bend_the_next_prediction():
 
 def test_another_structure_as_the_gate_and_a_misspelt_name():
     masks = {"ptv": PTV, "gtv": GTV}
-    assert decisions([9] * 3, masks, target="gtv", gate_structure="ptv")[-1].outside == pytest.approx(0.05, abs=1e-3)
-    with pytest.raises(InputError, match=r"target cannot be 'GTV1'.*nearest is 'gtv'"):
+    assert decisions([9] * 3, masks, target="GTV", gate_structure=" Ptv")[-1].outside == pytest.approx(0.05, abs=1e-3)
+    with pytest.raises(InputError, match=r"target cannot be `GTV1`.*`ptv`, `gtv`"):
         decisions([0], masks, target="GTV1")
 
 
