@@ -32,6 +32,8 @@ class Progress(Watcher):
     def __enter__(self) -> Self:
         if self._live.console.is_terminal:
             self._live.start()
+        elif self._waiting_for.startswith("tcp://"):
+            self._live.console.print(Text(f"Waiting for {self._waiting_for}"))
         return self
 
     def __exit__(self, *_: object) -> None:

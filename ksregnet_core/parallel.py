@@ -1,6 +1,7 @@
 """Sharing out work that releases the GIL."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -41,3 +42,9 @@ def in_parts(work: Callable[[int, int], None], count: int, threads: int) -> None
     work(0, ends[1])
     for other in others:
         other.result()
+
+
+def lock_and_condition() -> "tuple[threading.RLock, threading.Condition]":
+    """Enter the lock, not the condition: Ctrl-C can land inside a condition's own `__enter__`, and leave it held."""
+    lock = threading.RLock()
+    return lock, threading.Condition(lock)

@@ -8,9 +8,12 @@ import h5py
 
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.cine import read_cine
-from ksregnet_core.formats.header import parse_header
-from ksregnet_core.formats.mrd_file import read_header
-from ksregnet_core.stream.layout import kind_of
+from ksregnet_core.formats.header import ScanHeader, parse_header
+from ksregnet_core.formats.messages import Acquisition
+from ksregnet_core.formats.mrd_file import read_header, read_scan
+from ksregnet_core.stream.layout import Layout
+from ksregnet_core.stream.readouts import is_imaging, kept_samples
+from ksregnet_core.stream.units import check_radial
 from simulators.cine import cine_scan, coil_cine_scan
 from simulators.ocmr.download import NAME
 from simulators.ocmr.reader import read_ocmr
@@ -45,9 +48,17 @@ def open_source(source: str, options: Mapping[str, Any], group: str | None = Non
         _refuse_others(options, set(CineSettings.model_fields) - {"coils"}, "an OCMR file")
         settings = CineSettings.parse(options)
         return coil_cine_scan(read_ocmr(path, settings.slice, group), settings)
-    kind_of(header)  # refuses what is not radial
+    _check_radial(path, group, header)
     _refuse_others(options, set(), "a radial MRD file, which is replayed as it is")
     return path
+
+
+def _check_radial(path: Path, group: str | None, header: ScanHeader) -> None:
+    """By the header, and by the first readout, since some programs call every trajectory "other"."""
+    axes = Layout(header).stored_axes
+    first = next((m for m in read_scan(path, group) if isinstance(m, Acquisition) and is_imaging(m.head)), None)
+    if first and first.trajectory.size:
+        check_radial(first.trajectory[kept_samples(first.head), :axes])
 
 
 def _refuse_others(options: Mapping[str, Any], known: set[str], source: str) -> None:

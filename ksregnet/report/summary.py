@@ -56,7 +56,7 @@ def notes(run: Run) -> list[str]:
         lines.append(f"Spokes came up to {behind_s:.1f} s later than the scanner's clock says; the age counts that.")
     lines += [f"{counted(count, 'frame')} untrusted: {why}." for why, count in run.doubts.most_common(MOST_REASONS)]
     if risks := _risks_of_an_ungated_prior(run):
-        lines.append(f"The prior was not gated at end-exhale: {'; and '.join(risks)}.")
+        lines.append(f"The prior shows the whole lead-in, not end-exhale alone: {'; and '.join(risks)}.")
     return lines
 
 
@@ -80,7 +80,7 @@ def _risks_of_an_ungated_prior(run: Run) -> list[str]:
         risks.append(f"it is blurred if the patient breathed during the {lead_in_s:.0f} s of the lead-in")
     by_coordinates = run.scan.get("contour_holds") or settings.get("contours_fit")
     if by_coordinates and not settings.get("planning_image") and run.target and run.target.true is None:
-        risks.append("contours that were not drawn on it can be off by a whole breath")
+        risks.append("unless that breath was held as in planning, contours can be off by a whole breath")
     return risks
 
 

@@ -1,6 +1,5 @@
 """What the page is told. The tracker's thread only leaves messages here; the rest is done when a browser asks."""
 
-import threading
 import time
 from collections import deque
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from ksregnet.report.summary import scan_words
 from ksregnet.view.scene import GATE_COLOUR, STRUCTURE_COLOURS, UNTRUSTED_COLOUR, Scene
 from ksregnet_core.gating.decision import Decision
 from ksregnet_core.metrics import centre_mm
+from ksregnet_core.parallel import lock_and_condition
 from pipelines.chain import Chain
 from pipelines.run import Watcher
 
@@ -41,7 +41,7 @@ class Feed(Watcher):
         self._gate: GateBoundary | None = None
         self._entries: deque[Entry] = deque(maxlen=TRACE_ENTRIES)
         self._count, self._fresh_until_s = 0, 0.0
-        self._news = threading.Condition()
+        self._lock, self._news = lock_and_condition()
 
     def started(self, chain: Chain, readouts: int | None) -> None:
         self._chain = chain
@@ -57,7 +57,7 @@ class Feed(Watcher):
             self._gate = message
 
     def end(self, reason: str) -> None:
-        with self._news:
+        with self._lock:
             self.ended = reason
             self._news.notify_all()
 
@@ -68,7 +68,7 @@ class Feed(Watcher):
         show an "on" for too long, however late the answer reaches it.
         """
         asked_s = time.monotonic()
-        with self._news:
+        with self._lock:
             self._news.wait_for(lambda: self._count > after or self.ended, LONGEST_WAIT_S)
             entries = [self._entries[-back] for back in range(min(self._count - after, len(self._entries)), 0, -1)]
             last, fresh_until_s = self._entries[-1] if self._entries else None, self._fresh_until_s
@@ -129,7 +129,7 @@ class Feed(Watcher):
         self._add(tracked.verdict, now_s + tracked.valid_for_s(now_s), frame)
 
     def _add(self, decision: Decision, on_until_s: float = 0.0, frame: dict[str, Any] | None = None) -> None:
-        with self._news:
+        with self._lock:
             self._count += 1
             self._entries.append(Entry(self._count, decision, on_until_s, frame))
             self._news.notify_all()

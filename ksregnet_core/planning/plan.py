@@ -48,9 +48,9 @@ def make_plan(
 def _doubt(name: str, structure: Structure, planning: Volume | None) -> str:
     """Why it is not known which point of the breath a structure shows."""
     if not planning:
-        return f"`{name}` is not known to be drawn on this prior: give its planning_image, or state contours_fit"
+        return f"`{name}` is not known to be drawn on this prior: give --planning-image, or state --contours-fit"
     if planning.series and structure.drawn_on and planning.series not in structure.drawn_on:
-        return f"`{name}` was drawn on another series than the planning image: give that one, or state contours_fit"
+        return f"`{name}` was drawn on another series than the planning image: give that one, or state --contours-fit"
     return ""
 
 

@@ -14,6 +14,7 @@ from dataclasses import replace
 from gadgets.messages import Gridded, Motion
 from gadgets.spoke_accumulator import SpokeAccumulator
 from ksregnet_core.formats.messages import Acquisition, Close, Image, Waveform
+from ksregnet_core.parallel import lock_and_condition
 from ksregnet_core.stream.spokes import Spokes, Timing
 from pipelines.chain import Chain, Sink, flow
 
@@ -86,12 +87,12 @@ class Backlog:
         self._facts["late_frames"] = chain.pipeline.settings.late_frames or "skip"
         self._waiting: deque[object] = deque()
         self._bytes = self._frames = 0
-        self._changed = threading.Condition()
+        self._lock, self._changed = lock_and_condition()
         self._error: Exception | None = None
         self.abandoned = False
 
     def put(self, message: object) -> None:
-        with self._changed:
+        with self._lock:
             now_s = time.monotonic()
             if isinstance(message, Spokes):
                 replayed = is_replay(message.timing, now_s - self._start_s)
@@ -110,7 +111,7 @@ class Backlog:
 
     def get(self) -> object:
         """The oldest message. A failure of the intake comes ahead of the backlog, which is stale by then."""
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(lambda: self._waiting or self._error)
             if self._error:
                 raise self._error
@@ -120,12 +121,12 @@ class Backlog:
             return self._waiting.popleft()
 
     def fail(self, error: Exception) -> None:
-        with self._changed:
+        with self._lock:
             self._error = error
             self._changed.notify_all()
 
     def abandon(self) -> None:
-        with self._changed:
+        with self._lock:
             self.abandoned = True
             self._skip_waiting_frames()
             self._changed.notify_all()

@@ -7,6 +7,7 @@ from typing import Self
 from gadgets.messages import Tracked
 from ksregnet_core.formats.messages import Close
 from ksregnet_core.gating.decision import Decision, reason_for
+from ksregnet_core.parallel import lock_and_condition
 from pipelines.chain import Sink
 
 
@@ -17,7 +18,8 @@ class Holds:
     """
 
     def __init__(self, sink: Sink) -> None:
-        self._sink, self._changed = sink, threading.Condition()
+        self._sink = sink
+        self._lock, self._changed = lock_and_condition()
         self._last: Tracked | None = None
         self._on: Tracked | None = None  # the frame whose "on" is in force
         self._over = False
@@ -30,7 +32,7 @@ class Holds:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
-            with self._changed:
+            with self._lock:
                 self._end(error)
         except OSError:  # the disk may be full, which `error` then says already
             if not error:
@@ -39,7 +41,7 @@ class Holds:
             self._timer.join()
 
     def write(self, message: object) -> None:
-        with self._changed:
+        with self._lock:
             if self._failure:
                 raise self._failure
             if isinstance(message, Tracked):
@@ -51,7 +53,7 @@ class Holds:
             self._sink(message)
 
     def _watch(self) -> None:
-        with self._changed:
+        with self._lock:
             while not self._over:
                 left_s = self._on.valid_for_s(time.monotonic()) if self._on and not self._on.timing.offline else None
                 if left_s is None or left_s > 0:

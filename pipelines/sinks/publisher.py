@@ -19,6 +19,7 @@ import numpy as np
 from gadgets.messages import Tracked
 from ksregnet_core.formats.messages import Close
 from ksregnet_core.gating.decision import ENDED, NO_SCAN, Decision, reason_for
+from ksregnet_core.parallel import lock_and_condition
 from pipelines.chain import Sink
 from pipelines.sinks.outlets import OpenIGTLinkOutlet, Outlet, ZeroMQOutlet
 
@@ -44,7 +45,7 @@ class Publisher:
                     self._outlets[name] = stack.enter_context(closing(outlet(address)))
             self._stack = stack.pop_all()
         self.addresses = {name: outlet.address for name, outlet in self._outlets.items()}
-        self._changed = threading.Condition()
+        self._lock, self._changed = lock_and_condition()
         self._scans: dict[object, Tracked] = {}  # the latest frame of each scan that has a gate
         self._idle = Decision(False, NO_SCAN, 0.0)
         self._sequence, self._due_s, self._closing = 0, 0.0, False
@@ -61,7 +62,7 @@ class Publisher:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        with self._changed, self._stack:
+        with self._lock, self._stack:
             for scan in list(self._scans):
                 self._end(scan, reason_for(error))
             self._closing = True
@@ -82,7 +83,7 @@ class Publisher:
 
     def _take(self, scan: object, message: object) -> None:
         if self._outlets and isinstance(message, Tracked) and message.decision:
-            with self._changed:
+            with self._lock:
                 self._scans[scan] = message
                 self._send(fresh=True)
                 self._changed.notify()
@@ -90,13 +91,13 @@ class Publisher:
             self._end(scan, ENDED)
 
     def _end(self, scan: object, reason: str) -> None:
-        with self._changed:
+        with self._lock:
             if last := self._scans.pop(scan, None):
                 self._idle = last.verdict.hold(reason, 0.0)
                 self._send()
 
     def _beat(self) -> None:
-        with self._changed:
+        with self._lock:
             while not self._closing:
                 if time.monotonic() >= self._due_s:
                     self._send()
