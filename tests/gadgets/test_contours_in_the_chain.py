@@ -185,7 +185,7 @@ def test_a_mask_or_sphere_is_held_until_the_user_says_where_it_was_drawn(phantom
     sphere = ", ".join(map(str, [*point, 9]))
     settings = {"prior": folder / "prior/prior.h5", "contours": tmp_path / "gtv.nii", "sphere": sphere}
     plan, tracked, _ = outputs(later, **settings)
-    assert ["contours_fit" in plan.holds[name] for name in ("gtv", "sphere")] == [True, True]
+    assert ["--contours-fit" in plan.holds[name] for name in ("gtv", "sphere")] == [True, True]
     assert np.linalg.norm(tracked[0].centres["sphere"] - point) < 1
     for statement in ({"contours_fit": "True"}, {"planning_image": folder / "prior/prior.nii.gz"}):
         plan, again, _ = outputs(later, **settings, **statement)

@@ -174,5 +174,5 @@ def test_the_summary_says_when_an_ungated_prior_matters(run, gated, lead_in_s, s
     rewrite(run / "track.csv", ({"frame": n, "time_s": lead_in_s + (n + 0.5) / 10} for n in range(30, 34)))
     amend(run, settings=settings, prior_gated=gated)
     said = conclude(run, page=False)
-    assert ("The prior was not gated" in said) == bool(risks)
+    assert ("The prior shows the whole lead-in" in said) == bool(risks)
     assert re.findall("blurred|whole breath", said) == risks
