@@ -10,6 +10,8 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+VOXELS_A_THREAD = 200_000  # with fewer, handing work to another thread costs more than it saves
+
 _POOL = ThreadPoolExecutor(thread_name_prefix="part")  # its threads start when first needed
 _limit: ContextVar[int | None] = ContextVar("limit", default=None)
 

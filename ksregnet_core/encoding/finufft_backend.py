@@ -8,10 +8,9 @@ import numpy as np
 
 from ksregnet_core.encoding.trajectories import is_volumetric
 from ksregnet_core.geometry import Shape
-from ksregnet_core.parallel import in_parts
+from ksregnet_core.parallel import VOXELS_A_THREAD, in_parts
 
 COARSEST_FINE_TOLERANCE = 1e-4  # below it, single precision needs the twofold oversampled grid
-VOXELS_A_THREAD = 200_000  # with fewer, handing work to another thread costs more than it saves
 
 
 class Finufft:

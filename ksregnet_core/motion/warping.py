@@ -13,9 +13,7 @@ from ksregnet_core.geometry import Vector
 from ksregnet_core.motion import cpu_warp
 from ksregnet_core.motion.fields import components, identity
 from ksregnet_core.motion.filters import along_axes, interpolation, resize
-from ksregnet_core.parallel import in_parts
-
-VOXELS_A_THREAD = 200_000
+from ksregnet_core.parallel import VOXELS_A_THREAD, in_parts
 
 
 class Box(NamedTuple):
