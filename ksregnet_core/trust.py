@@ -1,4 +1,4 @@
-"""Whether to believe a frame: as a whole, and around each structure. docs/trust.md gives the reasons for each limit."""
+"""Whether to believe a frame: as a whole, and around each structure. docs/trust.md lists the limits."""
 
 import math
 from collections import deque
@@ -27,6 +27,7 @@ class Verdict(NamedTuple):
 
 def _nearest_limit(shares: dict[str, float]) -> Verdict:
     """From each measure as a share of its limit, under the reason to give if it is past that."""
+    shares = {reason: math.inf if math.isnan(share) else share for reason, share in shares.items()}
     reason = max(shares, key=shares.__getitem__)
     return Verdict(1 / (1 + min(shares[reason], 100) ** 4), reason if shares[reason] > 1 else "")
 

@@ -7,6 +7,7 @@ from scipy import ndimage
 from ksregnet_core import Tracker
 from ksregnet_core.encoding.finufft_backend import Finufft
 from ksregnet_core.encoding.trajectories import golden_angle
+from ksregnet_core.trust import judge_surroundings
 from simulators.phantom import PhantomScan
 
 MATRIX, PIXEL_MM, FRAME_S = 96, 4.0, 0.2
@@ -106,3 +107,9 @@ def test_a_structure_in_empty_air_is_never_trusted():
     prior = phantom.image() + 0.01 * np.random.default_rng(0).normal(size=corner.shape)
     frame = Exam(phantom, prior, corner).show(phantom.image())
     assert (frame.trusted, frame.reason) == (False, "there is no signal around gtv")
+
+
+@pytest.mark.parametrize("evidence", [(np.nan, 1, 0.1), (0, 1, np.nan)])
+def test_evidence_that_is_not_a_number_is_doubt(evidence):
+    verdict = judge_surroundings("gtv", np.array(evidence), 20)
+    assert verdict.reason and verdict.confidence < 0.5
