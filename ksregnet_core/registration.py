@@ -1,6 +1,6 @@
 """The registration stage: from each frame's spokes to a deformation and a verdict. It owns the warm start."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,7 @@ import torch
 
 from ksregnet_core.checks import check_frame, checked_image, checked_maps, checked_spacing
 from ksregnet_core.devices import choose_device, to_tensor
-from ksregnet_core.errors import InputError
-from ksregnet_core.methods import METHODS
-from ksregnet_core.methods.interface import Method
-from ksregnet_core.methods.iterated.method import Iterated
-from ksregnet_core.methods.paper.method import Paper
+from ksregnet_core.methods import maker
 from ksregnet_core.methods.trial import finds_a_known_shift
 from ksregnet_core.motion.deformation import Deformation
 from ksregnet_core.motion.warping import Box, Grid
@@ -22,7 +18,6 @@ from ksregnet_core.trust import Trust
 
 COLD_AFTER = 3  # untrusted frames in a row
 HOPELESS_MISFIT = 2.0  # the deformation that comes with it means nothing
-_METHODS: dict[str, Callable[..., Method]] = dict(zip(METHODS, (Iterated, Paper), strict=True))
 
 
 @dataclass(frozen=True)
@@ -47,12 +42,11 @@ class Registration:
         device: str = "auto",
         weights: Path | str | None = None,
     ) -> None:
-        if method not in METHODS:
-            raise InputError(f"there is no method {method!r}: choose from {', '.join(METHODS)}")
+        make = maker(method)
         prior, spacing, on = checked_image(prior), checked_spacing(spacing_mm), choose_device(device)
         maps = None if coil_maps is None else to_tensor(checked_maps(coil_maps, prior.shape), np.complex64, on)
         self._slices, self._coils = len(prior), 1 if maps is None else maps.shape[1]
-        self._method = _METHODS[method](to_tensor(prior, np.complex64, on), spacing, maps, weights)
+        self._method = make(to_tensor(prior, np.complex64, on), spacing, maps, weights)
         self._capable = weights is None or finds_a_known_shift(self._method, prior, spacing, coil_maps)
         self._trust = Trust()
         self._last_trusted = Deformation.none(Grid(prior.shape, Box.around(prior.shape, spacing)), on)

@@ -1,45 +1,88 @@
 """`ksregnet train`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from ksregnet_core.methods import LEARNED
+
+if TYPE_CHECKING:
+    from ksregnet.training.loop import Training
+
+ITERATED_SLICES = 48
 
 
 def train(
     out: Annotated[Path, typer.Option(help="Folder for the checkpoint and the weights. A run found there is resumed.")],
     data: Annotated[
-        Path | None,
-        typer.Argument(exists=True, file_okay=False, help="Folder of .npz cines and pairs. Without it: phantoms only."),
+        list[str] | None,
+        typer.Argument(help="OCMR, NIfTI, DICOM or .npz cines, folders of those, or `phantom`.", show_default=False),
     ] = None,
+    method: Annotated[str, typer.Option(help=f"One of {', '.join(LEARNED)}.")] = "iterated",
     steps: Annotated[int, typer.Option(min=1, help="Length of the whole run.")] = 25_000,
-    slices: Annotated[int, typer.Option(min=1, help="Size of a batch, in slices of 128 x 128. On a CPU, try 6.")] = 48,
-    abdomens: Annotated[int, typer.Option(min=1, help="Random abdomens to make; each takes 30 MB.")] = 96,
+    slices: Annotated[
+        int | None, typer.Option(min=1, help="Size of each process's batch. For iterated, 48; on a CPU, try 6.")
+    ] = None,
+    start: Annotated[
+        Path | None, typer.Option("--from", exists=True, dir_okay=False, help="Weights to start from.")
+    ] = None,
+    volumes: Annotated[bool, typer.Option("--3d", help="Train the 3D network of a KS-RegNet method.")] = False,
+    spokes: Annotated[
+        list[int] | None, typer.Option(min=1, help="Spokes in a frame; repeat it for several. Default: the method's.")
+    ] = None,
+    phase_maps: Annotated[
+        int | None, typer.Option(min=1, help="Synthetic phase maps for each magnitude cine. Default: no limit.")
+    ] = None,
+    leave_out: Annotated[
+        list[str] | None, typer.Option(help="A subject not to train on; may be repeated. Default: every seventh pair.")
+    ] = None,
+    abdomens: Annotated[int, typer.Option(min=1, help="For iterated: random abdomens to make; each takes 30 MB.")] = 96,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     minutes: Annotated[float, typer.Option(min=0, help="Pause at a checkpoint after this long.")] = float("inf"),
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
 ) -> None:
-    """Train the weights of the iterated method. Ctrl-C leaves a checkpoint, from which the same command resumes."""
+    """Train a method's weights. Ctrl-C leaves a checkpoint, from which the same command resumes."""
     import torch
+
+    from ksregnet.training import processes
+    from ksregnet.training.cines import read_cines
+    from ksregnet.training.course import Recipe, course_for
+    from ksregnet.training.loop import Training
+
+    recipe = Recipe(
+        steps=steps,
+        slices=slices or (ITERATED_SLICES if method == "iterated" else None),
+        abdomens=abdomens,
+        seed=seed,
+        method=method,
+        spokes=tuple(spokes) if spokes else None,
+        phase_maps=phase_maps,
+        left_out=tuple(leave_out) if leave_out else None,
+        start=str(start) if start else None,
+        volumes=volumes,
+    )
+    torch.set_float32_matmul_precision("high")
+    with processes.joined(device) as on:
+        training = Training(lambda: course_for(recipe, read_cines(data or [], volumes), on), out, recipe)
+        follow(training, minutes)
+
+
+def follow(training: "Training", minutes: float) -> None:
+    """Run it under a progress bar, and say how it ended. Of several processes, only the first speaks."""
     from rich.progress import MofNCompleteColumn, Progress
 
-    from ksregnet.training.loop import Recipe, Training
-    from ksregnet_core.devices import choose_device
-
-    torch.set_float32_matmul_precision("high")
-    training = Training(data, out, Recipe(steps, slices, abdomens, seed), choose_device(device))
-    if training.step:
+    steps = training.recipe.steps
+    if training.step and training.writes:
         print(f"Resuming from the checkpoint at step {training.step}.")
-    with (
-        Progress(*Progress.get_default_columns(), MofNCompleteColumn()) as progress,
-        (out / "losses.log").open("a") as log,
-    ):
+    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), disable=not training.writes) as progress:
         bar = progress.add_task("training", total=steps, completed=training.step)
         for losses in training.run(minutes * 60):
-            terms = " ".join(f"{name} {value:.4f}" for name, value in losses._asdict().items())
-            print(f"step {training.step} seconds {training.seconds:.0f} {terms}", file=log, flush=True)
-            progress.update(bar, completed=training.step, description=f"field error {losses.field:.3f}")
+            name, value = next(iter(losses.items()))
+            progress.update(bar, completed=training.step, description=f"{name} loss {value:.3f}")
+    if not training.writes:
+        return
     if training.step < steps:
         print(f"Paused at step {training.step} of {steps}. The same command goes on from there.")
     else:
-        print(f"Wrote {training.result}. Use it with `ksregnet track --weights`.")
+        print(f"Wrote {training.result}. Use it with `ksregnet track --method {training.recipe.method} --weights`.")

@@ -1,1 +1,1 @@
-"""`ksregnet train`: endless simulated scans of real hearts and random abdomens, and the loop that learns from them."""
+"""`ksregnet train`: one reader of cines, one loop, and a course for each kind of network."""

@@ -11,9 +11,9 @@ from ksregnet_core.errors import InputError
 FORMAT = "ksregnet-weights-1"
 
 
-def shipped(method: str) -> Path:
-    """Where the package keeps a method's weights, if it has any."""
-    return Path(__file__).with_name(f"{method}.safetensors")
+def shipped(method: str, volumes: bool = False) -> Path:
+    """Where the package keeps a method's weights, if it has any. `volumes` asks for a network that is for 3D alone."""
+    return Path(__file__).with_name(f"{method}{'-3d' * volumes}.safetensors")
 
 
 def write(path: Path, method: str, tensors: dict[str, Tensor], **notes: str) -> None:
@@ -36,12 +36,21 @@ def read(path: Path, method: str) -> tuple[dict[str, Tensor], dict[str, str]]:
         raise InputError(f"{path} is not a safetensors file: {error}") from error
 
 
-def load(network: nn.Module, method: str, path: Path | str | None = None) -> None:
-    """Fill a method's network from a file, by default the shipped one."""
-    if path is None and not shipped(method).exists():
-        raise InputError(f"no weights are shipped for the {method} method: untrained, it runs only in `ksregnet bench`")
-    tensors, _ = read(Path(path or shipped(method)), method)
+def load(network: nn.Module, method: str, path: Path | str | None = None, volumes: bool = False) -> None:
+    """Fill a method's network from a file, by default the shipped one. `volumes` is as for `shipped`."""
+    if path is None and not shipped(method, volumes).exists():
+        command = f"ksregnet train DATA --method {method}{' --3d' * volumes} --out FOLDER"
+        raise InputError(
+            f"no weights are shipped for the {method} method{' in 3D' * volumes}: make them with `{command}`,"
+            f" and give FOLDER/{method}.safetensors as the weights"
+        )
+    path = Path(path or shipped(method, volumes))
+    fill(network, method, read(path, method)[0], path)
+
+
+def fill(network: nn.Module, method: str, tensors: dict[str, Tensor], source: Path | str | None) -> None:
+    """Copy the network's own tensors from those that `read` gave for the file `source`."""
     wanted = network.state_dict()
     if any(name not in tensors or tensors[name].shape != tensor.shape for name, tensor in wanted.items()):
-        raise InputError(f"{path} does not fit the {method} method's network")
+        raise InputError(f"{source} does not fit the {method} method's network")
     network.load_state_dict({name: tensors[name] for name in wanted})

@@ -5,8 +5,11 @@ from typer.testing import CliRunner
 
 from ksregnet.cli import app
 from ksregnet.training import loop
-from ksregnet.training.bank import PAIR, Bank
-from ksregnet.training.episodes import Episode, Protocol
+from ksregnet.training.cines import read_cines, split
+from ksregnet.training.course import Recipe, course_for
+from ksregnet.training.iterated import course
+from ksregnet.training.iterated.bank import PAIR, Bank
+from ksregnet.training.iterated.episodes import Episode, Protocol
 from ksregnet_core import Tracker, weights
 from ksregnet_core.encoding.trajectories import golden_angle
 from ksregnet_core.errors import InputError
@@ -19,8 +22,8 @@ CPU = torch.device("cpu")
 
 @pytest.fixture(autouse=True)
 def small(monkeypatch):
-    monkeypatch.setattr("ksregnet.training.abdomens.SLICES", 24)
-    monkeypatch.setattr(loop, "PROTOCOLS", (((1, 32, 48), 2, 5, 1), ((3, 32, 32), 1, 5, 1)))
+    monkeypatch.setattr("ksregnet.training.iterated.abdomens.SLICES", 24)
+    monkeypatch.setattr(course, "PROTOCOLS", (((1, 32, 48), 2, 5, 1), ((3, 32, 32), 1, 5, 1)))
     yield
     torch.set_float32_matmul_precision("highest")
 
@@ -38,13 +41,13 @@ def data(tmp_path):
 
 
 def test_one_subject_in_seven_is_held_out(data):
-    assert (Bank(data, 1, CPU).series.kind == PAIR).sum() == 6
+    assert (Bank(split(read_cines([data]))[0], 1, CPU).series.kind == PAIR).sum() == 6
 
 
 @pytest.mark.parametrize("shape", [(1, 96, 80), (5, 64, 64)])
 def test_an_episodes_field_explains_its_frame(shape):
     torch.manual_seed(0)
-    episode = Episode(Bank(None, 1, CPU), Protocol(8, shape, 1, 5, CPU), (1, 0, 0))
+    episode = Episode(Bank([], 1, CPU), Protocol(8, shape, 1, 5, CPU), (1, 0, 0))
     _, truth = episode.next_frame()
     in_plane = torch.full_like(truth.slice_px, 2)
     to_px = torch.stack([truth.slice_px, in_plane, in_plane][-truth.field.shape[1] :], 1)
@@ -62,7 +65,8 @@ def test_an_episodes_field_explains_its_frame(shape):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_a_run_pauses_resumes_and_gives_weights_that_track_takes(data, tmp_path, device):
     out = tmp_path / "run"
-    first = loop.Training(data, out, loop.Recipe(6, 1, 1, 3), torch.device(device))
+    recipe = Recipe(6, 1, 1, 3)
+    first = loop.Training(lambda: course_for(recipe, read_cines([data]), torch.device(device)), out, recipe)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(loop, "REPORT_EVERY", 2)
         for _ in first.run(60):
@@ -84,9 +88,7 @@ def test_a_run_pauses_resumes_and_gives_weights_that_track_takes(data, tmp_path,
 
 def test_the_seed_decides_the_weights(tmp_path):
     def trained(name, seed):
-        training = loop.Training(None, tmp_path / name, loop.Recipe(2, 1, 1, seed), CPU)
-        list(training.run(60))
-        return weights.read(training.result, "iterated")[0]["head.weight"]
+        return weights.read(loop.train(Recipe(2, 1, 1, seed), [], tmp_path / name, CPU), "iterated")[0]["head.weight"]
 
     first = trained("a", 1)
     assert torch.equal(first, trained("b", 1)) and not torch.equal(first, trained("c", 2))
@@ -94,7 +96,7 @@ def test_the_seed_decides_the_weights(tmp_path):
 
 def test_bad_data_is_named(tmp_path):
     with pytest.raises(InputError, match=r"no \.npz file"):
-        Bank(tmp_path, 1, CPU)
+        read_cines([tmp_path])
     np.savez(tmp_path / "other", spacing_mm=[1, 1, 1])
     with pytest.raises(InputError, match=r"other\.npz holds neither"):
-        Bank(tmp_path, 1, CPU)
+        read_cines([tmp_path])

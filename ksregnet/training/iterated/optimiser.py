@@ -1,4 +1,6 @@
-"""Muon for the inner layers and AdamW for the rest, with state that fits in a safetensors file."""
+"""Muon for the inner layers and AdamW for the rest."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -14,38 +16,21 @@ class Optimiser:
         groups = [
             [view for view, flag in zip(self._views, inner, strict=True) if flag == want] for want in (True, False)
         ]
-        self._optimisers: list[torch.optim.Optimizer] = [
+        self.parts: list[torch.optim.Optimizer] = [
             torch.optim.Muon(groups[0], weight_decay=0.03, adjust_lr_fn="match_rms_adamw"),
             torch.optim.AdamW(groups[1], betas=(0.9, 0.99), weight_decay=0.0),
         ]
 
-    def step(self, gradients: list[Tensor], done: float) -> None:
+    def step(self, gradients: Sequence[Tensor], done: float) -> None:
         """`gradients` are in the order of the network's parameters; `done` is the share of the run that is over."""
         for view, gradient in zip(self._views, gradients, strict=True):
             view.grad = _as_matrix(gradient)
         nn.utils.clip_grad_norm_(self._views, 1.0)
-        for optimiser, share in zip(self._optimisers, (1.0, 0.3), strict=True):
+        for optimiser, share in zip(self.parts, (1.0, 0.3), strict=True):
             optimiser.param_groups[0]["lr"] = (
                 share * PEAK_RATE * min(0.02 + done / WARM_UP, 1, (1 - done) / (1 - DECAY_FROM))
             )
             optimiser.step()
-
-    def state(self) -> dict[str, Tensor]:
-        return {
-            f"optimiser.{which}.{index}.{name}": value
-            for which, optimiser in enumerate(self._optimisers)
-            for index, entries in optimiser.state_dict()["state"].items()
-            for name, value in entries.items()
-        }
-
-    def restore(self, tensors: dict[str, Tensor]) -> None:
-        for which, optimiser in enumerate(self._optimisers):
-            whole = optimiser.state_dict()
-            for key, value in tensors.items():
-                if key.startswith(f"optimiser.{which}."):
-                    *_, index, name = key.split(".")
-                    whole["state"].setdefault(int(index), {})[name] = value
-            optimiser.load_state_dict(whole)
 
 
 def _as_matrix(tensor: Tensor) -> Tensor:

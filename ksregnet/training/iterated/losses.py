@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ksregnet.training.episodes import Truth
+from ksregnet.training.iterated.episodes import Truth
 from ksregnet_core.methods.iterated.model import Anatomy, view
 from ksregnet_core.methods.iterated.passes import Estimate
 from ksregnet_core.motion.fields import jacobian, voxel_size

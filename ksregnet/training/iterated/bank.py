@@ -1,15 +1,14 @@
 """Every training image, held on the device as one tall volume."""
 
-import zipfile
-from pathlib import Path
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ksregnet.training.abdomens import abdomen
-from ksregnet_core.errors import InputError
+from ksregnet.training.cines import SubjectCine
+from ksregnet.training.iterated.abdomens import abdomen
 from ksregnet_core.methods.iterated.model import sharpen
 from ksregnet_core.methods.iterated.working_grid import PIXEL_MM, band_limiting
 from ksregnet_core.motion.fields import centres
@@ -18,7 +17,6 @@ from ksregnet_core.motion.warping import sample
 
 SIDE, BANK_PIXEL_MM = 256, PIXEL_MM / 2
 ABDOMEN, PAIR, CINE = range(3)
-HELD_OUT_EVERY = 7  # of the subjects with pairs, in sorted order, for choosing between candidates
 
 
 class Series(NamedTuple):
@@ -30,16 +28,13 @@ class Series(NamedTuple):
     kind: Tensor
 
 
-def held_out(subjects: np.ndarray) -> np.ndarray:
-    return np.unique(subjects)[HELD_OUT_EVERY - 1 :: HELD_OUT_EVERY]
-
-
 class Bank:
     """Two channels: the band-limited image, and a region (a contour, or an abdomen's cavity)."""
 
-    def __init__(self, folder: Path | None, abdomens: int, device: torch.device) -> None:
-        series = [] if folder is None else _read(folder, device)
-        series += [(ABDOMEN, abdomen(SIDE, BANK_PIXEL_MM, device)[:, None], BANK_PIXEL_MM) for _ in range(abdomens)]
+    def __init__(self, cines: Sequence[SubjectCine], abdomens: int, device: torch.device) -> None:
+        series = [_series(cine, device) for cine in cines]
+        square = (BANK_PIXEL_MM, BANK_PIXEL_MM)
+        series += [(ABDOMEN, abdomen(SIDE, BANK_PIXEL_MM, device)[:, None], square) for _ in range(abdomens)]
         self.volume = torch.cat([_filtered(images, pixel_mm).flatten(1, 2) for _, images, pixel_mm in series], 1)[None]
         kind, phases, depth = torch.tensor([(kind, *images.shape[1:3]) for kind, images, _ in series], device=device).T
         self.series = Series((phases * depth).cumsum(0) - phases * depth, depth, phases, kind)
@@ -60,35 +55,18 @@ class Bank:
         return sample(self.volume, at.flatten(1, 2)[None], "zeros")[0].unflatten(1, at.shape[1:3])
 
 
-def _read(folder: Path, device: torch.device) -> list[tuple[int, Tensor, float]]:
-    """The kind, the ([image, region], phase, z, y, x) tensor and the pixel size of each series in a folder."""
-    found = []
-    for path in sorted(folder.glob("*.npz")):
-        try:
-            with np.load(path) as file:
-                found += _series(dict(file))
-        except (KeyError, ValueError, zipfile.BadZipFile) as error:
-            raise InputError(f"{path} holds neither a cine nor pairs as docs/training.md describes: {error}") from error
-    if not found:
-        raise InputError(f"there is no .npz file in {folder}")
-    return [(kind, torch.from_numpy(images.astype(np.float32)).to(device), pixel) for kind, images, pixel in found]
+def _series(cine: SubjectCine, device: torch.device) -> tuple[int, Tensor, Sequence[float]]:
+    """The kind, the ([image, region], phase, z, y, x) tensor and the (y, x) pixel size."""
+    images = np.abs(cine.images)
+    regions = np.stack([cine.masks[0], cine.masks[1]]) if cine.paired else np.zeros_like(images)
+    return PAIR if cine.paired else CINE, torch.from_numpy(np.stack([images, regions])).to(device), cine.spacing_mm[1:]
 
 
-def _series(data: dict[str, np.ndarray]) -> list[tuple[int, np.ndarray, float]]:
-    pixel_mm = float(data["spacing_mm"][-1])
-    if "images" in data:
-        return [(CINE, np.stack([data["images"], np.zeros_like(data["images"])]), pixel_mm)]
-    pairs = np.array([[data["ed"], data["es"]], [data["ed_mask"], data["es_mask"]]])
-    subjects = np.setdiff1d(data["subject"], held_out(data["subject"]))
-    rows = [np.flatnonzero(data["subject"] == subject) for subject in subjects]
-    return [(PAIR, pairs[:, :, own[np.argsort(data["slice"][own])]], pixel_mm) for own in rows]
-
-
-def _filtered(images: Tensor, pixel_mm: float) -> Tensor:
+def _filtered(images: Tensor, pixel_mm: Sequence[float]) -> Tensor:
     """On the bank's grid, as sharp as the working grid allows, with the brightest tissue near 1."""
     matrices = []
-    for count in images.shape[-2:]:
-        spacing = pixel_mm / PIXEL_MM
+    for count, step_mm in zip(images.shape[-2:], pixel_mm, strict=True):
+        spacing = step_mm / PIXEL_MM
         matrix, covered = band_limiting(count, spacing, centres(SIDE) * SIDE / 4 + (count - 1) * spacing / 2)
         matrices.append((matrix * covered[:, None]).to(images))
     image, region = along_axes(images, [None, *matrices])

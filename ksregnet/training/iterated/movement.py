@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ksregnet.training.chance import Chance
+from ksregnet.training.iterated.chance import Chance
 from ksregnet_core.motion.filters import blur, slopes
 
 DEEPEST_BREATH_PX = 12.0

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ksregnet.training.chance import Chance
+from ksregnet.training.iterated.chance import Chance
 from ksregnet_core.motion.fields import identity
 
 SLICE_MM, SLICES = 2.0, 56

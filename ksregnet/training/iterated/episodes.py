@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ksregnet.training.bank import ABDOMEN, CINE, PAIR, SIDE, Bank
-from ksregnet.training.chance import Chance
-from ksregnet.training.movement import Movement
+from ksregnet.training.iterated.bank import ABDOMEN, CINE, PAIR, SIDE, Bank
+from ksregnet.training.iterated.chance import Chance
+from ksregnet.training.iterated.movement import Movement
 from ksregnet_core.encoding.density import radial_weights
 from ksregnet_core.encoding.torch_backends import fastest
 from ksregnet_core.encoding.trajectories import GOLDEN_ANGLE, golden_angle
