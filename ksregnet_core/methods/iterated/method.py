@@ -19,7 +19,7 @@ from ksregnet_core.geometry import Vector
 from ksregnet_core.graphs import Replayed
 from ksregnet_core.methods.interface import Fit
 from ksregnet_core.methods.iterated.layers import prepare
-from ksregnet_core.methods.iterated.model import Measurement, split_anatomy, unexplained, weigh
+from ksregnet_core.methods.iterated.model import Anatomy, Measurement, split_anatomy, unexplained, weigh
 from ksregnet_core.methods.iterated.network import UpdateNetwork
 from ksregnet_core.methods.iterated.passes import SQUARINGS, Estimate, at_rest, improve
 from ksregnet_core.methods.iterated.working_grid import WorkingGrid, taper
@@ -67,10 +67,7 @@ class Iterated:
     def fit(self, kspace: np.ndarray, trajectory: np.ndarray, start: Estimate | None) -> Fit:
         # On a GPU, 3D encoding goes through TorchKbNufft, which cannot be recorded.
         measure, one_pass, assess = self._stages if is_volumetric(trajectory) else self._recorded
-        kept = self._within_reach(trajectory)
-        far_end = kspace[..., -math.ceil(kspace.shape[-1] / 32) :]
-        arrays = kspace[..., kept], trajectory[..., kept, :], radial_weights(trajectory[..., kept, :]), far_end
-        measured, noise = measure(*(torch.from_numpy(array).to(self._device) for array in arrays))
+        measured, noise = measure(*self._tensors(kspace, trajectory))
 
         estimate, (fewest, most) = start or self._at_rest, WARM_PASSES if start else COLD_PASSES
         for done in range(most):
@@ -81,6 +78,22 @@ class Iterated:
         deformation = Deformation(estimate.velocity, estimate.field, SQUARINGS, self._grid.box)
         misfit, noise_alone = sizes.tolist()
         return Fit(deformation, misfit, noise_alone, evidence, estimate)
+
+    @property
+    def parts(self) -> tuple[UpdateNetwork, Anatomy, WorkingGrid]:
+        """For training on a patient's own spokes."""
+        return self._network, self._anatomy, self._grid
+
+    def measurement(self, kspace: np.ndarray, trajectory: np.ndarray) -> Measurement:
+        """Spokes as a pass takes them, for the same purpose. A batch of frames may lie along the slice axis."""
+        return self._measure(*self._tensors(kspace, trajectory))[0]
+
+    def _tensors(self, kspace: np.ndarray, trajectory: np.ndarray) -> list[Tensor]:
+        """The arguments of `_measure`."""
+        kept = self._within_reach(trajectory)
+        far_end = kspace[..., -math.ceil(kspace.shape[-1] / 32) :]
+        arrays = kspace[..., kept], trajectory[..., kept, :], radial_weights(trajectory[..., kept, :]), far_end
+        return [torch.from_numpy(array).to(self._device) for array in arrays]
 
     def _within_reach(self, trajectory: np.ndarray) -> slice:
         """The stretch of the readout that the working grid can hold."""
