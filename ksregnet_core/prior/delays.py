@@ -5,12 +5,13 @@ where it was really measured. We search for the delays that leave the least unex
 """
 
 from dataclasses import replace
-from itertools import product
+from functools import reduce
 
 import numpy as np
 from scipy import linalg
 
-from ksregnet_core.prior.lead_in import LeadIn, Star
+from ksregnet_core.parallel import in_threads
+from ksregnet_core.prior.lead_in import LeadIn, Star, threads
 
 SPOKES = {2: 128, 3: 400}  # by the number of axes
 REACH = {2: 3, 3: 2}  # samples to each side of the centre
@@ -44,9 +45,11 @@ def estimate_delays(lead_in: LeadIn) -> np.ndarray | None:
         return None
     star = star.spokes(chosen)
     star = replace(star, trajectory=star.trajectory / unit)
-    starts = sorted((guess * np.eye(axes) for guess in FIRST_GUESSES), key=lambda start: _fit(star, start)[0])
-    share, delays = min((_descend(star, start) for start in starts[: STARTS[axes]]), key=lambda found: found[0])
-    if share >= WORTHWHILE * _fit(star, 0 * delays)[0] or abs(delays).max() < 5 * SETTLED:
+    guesses = [guess * np.eye(axes) for guess in (0, *FIRST_GUESSES)]
+    as_stored, *shares = in_threads(lambda guess: _fit(star, guess)[0], guesses, threads())
+    starts = [guesses[1 + index] for index in np.argsort(shares)[: STARTS[axes]]]
+    share, delays = min((_descend(star, start) for start in starts), key=lambda found: found[0])
+    if share >= WORTHWHILE * as_stored or abs(delays).max() < 5 * SETTLED:
         return None
     return delays * unit[:, None] / unit
 
@@ -72,27 +75,45 @@ def _fit(star: Star, delays: np.ndarray) -> tuple[float, np.ndarray]:
     distance = abs(np.arange(star.kspace.shape[-1]) - star.centres[:, None])
     near = distance < REACH[axes] + 0.51
     central_power = np.sum(abs(star.kspace[:, near]) ** 2 * np.exp(-(distance[near] ** 2) / 2))
-    samples, steps, points = star.kspace[:, near].T, star.steps[near.nonzero()[0]], _tiny_image(axes)
+    samples, steps = star.kspace[:, near].T, star.steps[near.nonzero()[0]]
     if not central_power:
         return 1.0, np.zeros_like(delays)
-    encoding = np.exp(-2j * np.pi * (star.trajectory[near] @ points.T))
-    adjoint = encoding.conj().T
-    factor = linalg.cho_factor(adjoint @ encoding + RIDGE * len(encoding) * np.eye(len(points)))
+    points, encoding, overlaps = _tiny_image(star.trajectory[near])
+    factor = linalg.cho_factor(overlaps + RIDGE * len(encoding) * np.eye(len(points)), check_finite=False)
 
-    def unexplained(values: np.ndarray) -> np.ndarray:
-        return (values - encoding @ linalg.cho_solve(factor, adjoint @ values)).ravel().view(float)
+    def fitted(values: np.ndarray) -> np.ndarray:
+        return linalg.cho_solve(factor, (values.conj().T @ encoding).conj().T, check_finite=False)
 
-    image = linalg.cho_solve(factor, adjoint @ samples)
-    slopes = [encoding @ (-2j * np.pi * along[:, None] * image) for along in points.T]
+    image = fitted(samples)
+    explained, *slopes = np.hsplit(
+        encoding @ np.hstack([image, *(-2j * np.pi * along[:, None] * image for along in points.T)]), axes + 1
+    )
     upper = np.triu_indices(axes)  # delays are symmetric
-    columns = [unexplained(slopes[i] * steps[:, [j]] + slopes[j] * steps[:, [i]]) for i, j in zip(*upper, strict=True)]
-    residual, step = unexplained(samples), np.zeros_like(delays)
+    changes = np.hstack([slopes[i] * steps[:, [j]] + slopes[j] * steps[:, [i]] for i, j in zip(*upper, strict=True)])
+    unexplained = [samples - explained, *np.hsplit(changes - encoding @ fitted(changes), len(upper[0]))]
+    (residual, *columns), step = (values.ravel().view(float) for values in unexplained), np.zeros_like(delays)
     step[upper] = np.linalg.lstsq(np.transpose(columns), residual)[0]
     return float(residual @ residual / central_power), step + step.T
 
 
-def _tiny_image(axes: int) -> np.ndarray:
-    """(voxel, axis), in readout fields of view: a square, or a cube less its far corners."""
-    line = np.linspace(-0.5, 0.5, 3 * REACH[axes] + 2) * FIELD_OF_VIEW
-    points = np.array(list(product(line, repeat=axes)))
-    return points[np.linalg.norm(points, axis=1) < 0.8]
+def _tiny_image(k: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Its voxels (voxel, axis), in readout fields of view: a square, or a cube less its far corners.
+
+    Also their encoding E (sample, voxel) at `k` (sample, axis), and EᴴE, which depends only on how far apart two
+    voxels lie, and so is looked up in a small table.
+    """
+    axes = k.shape[1]
+    side = 3 * REACH[axes] + 2
+    pitch, indices = FIELD_OF_VIEW / (side - 1), np.indices((side,) * axes).reshape(axes, -1)
+    line, gaps = (np.arange(side) - (side - 1) / 2) * pitch, np.arange(1 - side, side) * pitch
+    kept = np.linalg.norm(line[indices], axis=0) < 0.8
+    table = _waves(k[:, :1], gaps).T @ _waves(k[:, 1:], gaps)
+    places = np.ravel_multi_index(indices[:, kept], (len(gaps),) * axes)
+    overlaps = table.take(places - places[:, None] + table.size // 2)
+    return line[indices[:, kept]].T, _waves(k, line).compress(kept, 1), overlaps
+
+
+def _waves(k: np.ndarray, line: np.ndarray) -> np.ndarray:
+    """exp(-2πi k·r) as (sample, point), for every point r whose coordinates all lie on `line`."""
+    along = np.exp(-2j * np.pi * k.T[..., None] * line)
+    return reduce(lambda so_far, next_axis: (so_far[..., None] * next_axis[:, None]).reshape(len(k), -1), along)

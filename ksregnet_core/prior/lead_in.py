@@ -7,8 +7,10 @@ import numpy as np
 
 from ksregnet_core.encoding.trajectories import is_volumetric, partitions
 from ksregnet_core.errors import InputError
+from ksregnet_core.parallel import allowed_threads, in_threads
 
 FEWEST_SAMPLES = 8
+MOST_THREADS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +61,16 @@ class LeadIn:
         return self.axes == 2 and self.kz is None
 
     def each(self, change: Callable[[Star], Star]) -> "LeadIn":
-        return replace(self, stars=[change(star) for star in self.stars])
+        return replace(self, stars=list(in_threads(change, self.stars, threads())))
 
     def spokes(self, chosen: Iterable[np.ndarray]) -> "LeadIn":
         """Keep the `chosen` spokes of each star."""
         return replace(self, stars=[star.spokes(which) for star, which in zip(self.stars, chosen, strict=True)])
+
+
+def threads() -> int:
+    """How many work on the prior. No result depends on it."""
+    return min(allowed_threads(), MOST_THREADS)
 
 
 def split(kspace: np.ndarray, trajectory: np.ndarray, times_s: np.ndarray, slices: int) -> LeadIn:

@@ -46,21 +46,20 @@ def reconstruct_prior(
     iterations = GATED_ITERATIONS if gated and lead_in.axes == 2 else ITERATIONS
     equations = NormalEquations(lead_in, shape)
     del lead_in, exhale  # the largest array, gone before the maps take its place
-    maps = None
-    if len(compression) > 1:
-        maps = coils.walsh_maps(coarse.coil_images, coarse.spacing_mm.tolist(), shape, geometry.spacing_mm)
+    grown = geometry.resized(shape)
+    maps = coarse.coil_maps(grown) if len(compression) > 1 else None
     image = equations.image(maps, iterations) * scale
-    return Prior(
-        image, maps, compression, noise, geometry.resized(shape), central(geometry.shape, shape), gated, delays
-    )
+    return Prior(image, maps, compression, noise, grown, central(geometry.shape, shape), gated, delays)
 
 
 def _usable(star: Star) -> Star:
     """The star without its broken spokes. A slice may be empty, as long as it is finite."""
-    finite = np.isfinite(star.kspace).all((0, 2))
+    with np.errstate(invalid="ignore", over="ignore"):  # one pass over the largest array answers both questions
+        sums = star.kspace @ np.ones(star.kspace.shape[-1], star.kspace.dtype)
+    finite = np.isfinite(sums).all(0)
     if not finite.any():
         raise InputError("A slice or partition of the lead-in has no spoke with finite samples.")
-    good = finite & star.kspace[..., ::4].any((0, 2))
+    good = finite & sums.any(0)
     good = good if good.any() else finite
     return star if good.all() else star.spokes(good)
 

@@ -1,42 +1,49 @@
 """The image that best explains a lead-in, by conjugate gradients on the density-weighted normal equations.
 
 The spokes are gridded once. After that, sampling and gridding again is a convolution (a Toeplitz operator), which
-costs two FFTs however many spokes there are.
+costs two FFTs however many spokes there are. A volume is transformed along z first, which leaves a convolution within
+each plane: those fit the processor's cache.
 """
 
 from collections.abc import Callable
+from itertools import product
 
 import numpy as np
 from scipy import fft
 
 from ksregnet_core.encoding.finufft_backend import Finufft
 from ksregnet_core.geometry import Shape
-from ksregnet_core.parallel import allowed_threads, in_threads
-from ksregnet_core.prior.lead_in import LeadIn, Star
+from ksregnet_core.parallel import in_threads
+from ksregnet_core.prior.lead_in import LeadIn, Star, threads
 from ksregnet_core.prior.model import combine
 from ksregnet_core.prior.weights import star_weights
 
-MOST_THREADS = 4
 CONVERGED = 1e-5  # of the first residual's power
+ALL = slice(None)
 
 
 class NormalEquations:
     """A lead-in, gridded onto `shape`. Samples beyond that grid's Nyquist limit are left out."""
 
     def __init__(self, lead_in: LeadIn, shape: Shape) -> None:
+        stars = lead_in.stars
         self._block = shape if lead_in.axes == 3 else (1, *shape[1:])  # what one star encodes
-        self._axes = range(-lead_in.axes, 0)
         z, y, x = (fft.next_fast_len(2 * n - 1, real=True) for n in self._block)
         self._padded = z, y, x
-        self._to_partitions = None if lead_in.kz is None else _partition_encoding(lead_in.kz, shape[0])
+        kz = fft.fftfreq(z) if lead_in.axes == 3 else lead_in.kz
+        self._to_planes = None if kz is None else _partition_encoding(kz, shape[0])
         self._thickness = 1.0 if lead_in.kz is None else float(np.diff(lead_in.kz).min(initial=1))
-        self._threads, self._kernels = min(allowed_threads(), MOST_THREADS), []
-        depth, coils = self._block[0], len(lead_in.stars[0].kspace)
-        self._gridded = np.empty((len(lead_in.stars) * depth, coils, *shape[1:]), np.complex64)
-        for index, (images, kernel) in enumerate(in_threads(self._grid, lead_in.stars, self._threads)):
+        self._parts = [slice(z, z + 1) for z in range(len(stars))] if lead_in.is_sliced else [ALL]  # that do not mix
+        self._threads, self._kernels = threads(), list[np.ndarray]()  # (y, x), one for each plane
+        alike = all(np.array_equal(star.trajectory, stars[0].trajectory) for star in stars[1:])
+        self._shared = self._sampling(stars[0]) if alike else None
+        depth = self._block[0]
+        self._gridded = np.empty((len(stars) * depth, len(stars[0].kspace), *shape[1:]), np.complex64)
+        for index, (images, kernels) in enumerate(in_threads(self._grid, stars, self._threads)):
             self._gridded[index * depth : (index + 1) * depth] = images
-            self._kernels.append(kernel)
-        self._gridded = self._from_stars(self._gridded)
+            self._kernels.extend(kernels)
+        if lead_in.kz is not None:
+            self._gridded = self._from_planes(self._gridded)
 
     def coil_images(self, iterations: int) -> np.ndarray:
         """Each coil's own image, (z, coil, y, x)."""
@@ -46,52 +53,61 @@ class NormalEquations:
 
     def image(self, coil_maps: np.ndarray | None, iterations: int) -> np.ndarray:
         """The one image (z, y, x) that explains all coils through their maps."""
-        if coil_maps is None:
-            return self.coil_images(iterations)[:, 0]
+        jobs = list(product(self._parts, range(self._gridded.shape[1])))
 
         def blur(image: np.ndarray) -> np.ndarray:
-            coils = coil_maps.swapaxes(0, 1)
-            seen = in_threads(lambda coil: coil.conj() * self._blur(coil * image), coils, self._threads)
-            return sum(seen, np.zeros_like(image))
+            def seen(job: tuple[slice, int]) -> np.ndarray:
+                part = job[0]
+                if coil_maps is None:
+                    return self._blur(image[part], part)
+                return coil_maps[job].conj() * self._blur(coil_maps[job] * image[part], part)
+
+            total = np.zeros_like(image)
+            for (part, _), share in zip(jobs, in_threads(seen, jobs, self._threads), strict=True):
+                total[part] += share
+            return total
 
         return _conjugate_gradients(blur, combine(self._gridded, coil_maps), iterations)
 
+    def _sampling(self, star: Star) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Which samples (spoke, sample) the grid holds, their weights, and the spectrum of their point spread."""
+        held = np.logical_and.reduce([abs(k) <= 0.5 for k in np.moveaxis(star.trajectory, -1, 0)])
+        weights = star_weights(star)[held] * self._thickness
+        spread = Finufft(self._padded).aim(star.trajectory[held][None]).adjoint(weights[None, None])
+        spectrum = fft.fftn(fft.ifftshift(spread.reshape(self._padded)), overwrite_x=True)
+        return held, weights, spectrum.real / len(spectrum)
+
     def _grid(self, star: Star) -> tuple[np.ndarray, np.ndarray]:
         """The star's coil images, and the spectrum of its point spread function."""
-        weights = star_weights(star) * self._thickness
-        if abs(star.trajectory).max() > 0.5:
-            weights *= abs(star.trajectory).max(-1) <= 0.5
-        threads = self._threads if len(self._axes) == 3 else 1  # a koosh ball has no other star to share them
-        images = Finufft(self._block, threads=threads).aim(star.trajectory).adjoint(star.kspace * weights)
-        spread = Finufft(self._padded, threads=threads).aim(star.trajectory).adjoint(weights[None])
-        kernel = fft.fftn(fft.ifftshift(spread.reshape(self._padded))).real.copy()
-        return images.reshape(self._block[0], -1, *self._block[1:]), kernel
+        held, weights, kernels = self._shared or self._sampling(star)
+        sharing = self._threads if star.trajectory.shape[-1] == 3 else 1  # a koosh ball is the only star
+        samples = star.kspace.reshape(len(star.kspace), -1).compress(held.ravel(), 1)
+        samples *= weights
+        images = Finufft(self._block, threads=sharing).aim(star.trajectory[held][None]).adjoint(samples[:, None])
+        return images.reshape(self._block[0], -1, *self._block[1:]), kernels
 
-    def _blur(self, image: np.ndarray) -> np.ndarray:
-        """Sample one coil's (z, y, x) image on all the spokes, and grid it again."""
-        if self._to_partitions is not None:
-            image = np.tensordot(self._to_partitions, image, 1)
-        blocks = image.reshape(-1, *self._block)
-        return self._from_stars(
-            np.concatenate([self._convolve(*pair) for pair in zip(blocks, self._kernels, strict=True)])
-        )
+    def _blur(self, image: np.ndarray, part: slice = ALL) -> np.ndarray:
+        """Sample one coil's image (z, y, x), of the slices `part`, on all the spokes, and grid it again."""
+        planes = image if self._to_planes is None else np.tensordot(self._to_planes, image, 1)
+        blurred = np.empty_like(planes)
+        for index, kernel in enumerate(self._kernels[part]):
+            blurred[index] = _convolve(planes[index], kernel)
+        return self._from_planes(blurred)
 
-    def _convolve(self, block: np.ndarray, kernel: np.ndarray) -> np.ndarray:
-        """Axis by axis, so that no FFT runs over mere padding."""
-        for axis in self._axes:
-            block = fft.fft(block, self._padded[axis], axis)
-        block *= kernel
-        for axis in reversed(self._axes):
-            crop = (..., slice(self._block[axis]), *[slice(None)] * (-1 - axis))
-            block = fft.ifft(block, axis=axis, overwrite_x=True)[crop]
-        return block
+    def _from_planes(self, planes: np.ndarray) -> np.ndarray:
+        return planes if self._to_planes is None else np.tensordot(self._to_planes.conj().T, planes, 1)
 
-    def _from_stars(self, images: np.ndarray) -> np.ndarray:
-        return images if self._to_partitions is None else np.tensordot(self._to_partitions.conj().T, images, 1)
+
+def _convolve(plane: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+    """Axis by axis, so that no FFT runs over mere padding."""
+    rows, columns = plane.shape
+    spectrum = fft.fft(fft.fft(plane, kernel.shape[0], 0), kernel.shape[1], 1)
+    spectrum *= kernel
+    return fft.ifft(fft.ifft(spectrum, overwrite_x=True)[:, :columns], axis=0, overwrite_x=True)[:rows]
 
 
 def _partition_encoding(kz: np.ndarray, slices: int) -> np.ndarray:
-    """The DFT (partition, z) from slices to the measured partitions."""
+    """The DFT (partition, z) from slices to partitions."""
     return np.exp(-2j * np.pi * np.outer(kz, np.arange(slices) - slices // 2)).astype(np.complex64)
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from ksregnet_core.encoding.coils import bright_level, root_sum_of_squares
-from ksregnet_core.geometry import Geometry, Shape
+from ksregnet_core.encoding.coils import bright_level, root_sum_of_squares, walsh_maps
+from ksregnet_core.geometry import Geometry, Shape, central
 from ksregnet_core.prior.lead_in import LeadIn, Star
 from ksregnet_core.prior.solver import NormalEquations
 
@@ -15,6 +15,8 @@ FEWEST_VOXELS = 32  # across the user's image, however small it is
 ITERATIONS = 12
 SIGNAL = 0.1  # of the bright level: anything fainter may be a streak
 ABOVE_BACKGROUND = 4
+SMALLEST_PATCH = 16  # voxels of the faintest signal, or fewer that have as much power: less is where streaks cross
+MARGIN_MM = 48.0  # around the prior: what lies further out has no say in its coil maps
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,22 +30,37 @@ class Survey:
         bright = bright_level(size)
         least = np.clip(ABOVE_BACKGROUND * np.quantile(size, 0.2), SIGNAL * bright, bright / 2)
         blurred = root_sum_of_squares(ndimage.uniform_filter(self.coil_images, 5, axes=(2, 3)))  # streaks cancel
-        signal = (size > least) & (blurred > min(least, blurred.max()) / 2)
+        patches, _ = ndimage.label((size > least) & (blurred > min(least, blurred.max()) / 2))
+        powers = np.bincount(patches.ravel(), (size / least).ravel() ** 2)[1:]
+        signal = np.r_[False, powers >= min(SMALLEST_PATCH, powers.max())][patches]
         offsets = (np.argwhere(signal) - np.array(size.shape) // 2) * self.spacing_mm / geometry.spacing_mm
         needed = np.maximum(-2 * offsets.min(0).round(), 2 * offsets.max(0).round() + 1)
         z, y, x = np.clip(needed, geometry.shape, covered).astype(int).tolist()
         return z, y, x
 
+    def coil_maps(self, geometry: Geometry) -> np.ndarray:
+        """(z, coil, y, x) on `geometry`, which has the survey's voxel n // 2."""
+        whole = self.coil_images[:, 0].shape
+        near = np.ceil((np.multiply(geometry.shape, geometry.spacing_mm) + 2 * MARGIN_MM) / self.spacing_mm)
+        z, y, x = central(np.minimum(near, whole).astype(int).tolist(), whole)
+        return walsh_maps(self.coil_images[z, :, y, x], self.spacing_mm.tolist(), geometry.shape, geometry.spacing_mm)
 
-def survey(lead_in: LeadIn, geometry: Geometry, covered: Shape, iterations: int = ITERATIONS) -> Survey:
+
+def survey(lead_in: LeadIn, geometry: Geometry, covered: Shape) -> Survey:
     """Reconstruct each coil over `covered` voxels of `geometry`, from the middle of each spoke."""
+    coarse, shape, spacing_mm = coarsened(lead_in, geometry, covered, VOXEL_MM)
+    return Survey(NormalEquations(coarse, shape).coil_images(ITERATIONS), spacing_mm)
+
+
+def coarsened(lead_in: LeadIn, geometry: Geometry, covered: Shape, voxel_mm: float) -> tuple[LeadIn, Shape, np.ndarray]:
+    """The lead-in for voxels of about `voxel_mm`, how many of them span `covered`, and their spacing in mm."""
     factors = np.maximum(
-        np.minimum(VOXEL_MM / np.array(geometry.spacing_mm), np.array(geometry.shape) / FEWEST_VOXELS), 1
+        np.minimum(voxel_mm / np.array(geometry.spacing_mm), np.array(geometry.shape) / FEWEST_VOXELS), 1
     )
     factors[: 3 - lead_in.axes] = 1
     z, y, x = np.ceil(covered / factors).astype(int).tolist()
     coarse = lead_in.each(lambda star: _coarsened(star, factors[::-1][: lead_in.axes]))
-    return Survey(NormalEquations(coarse, (z, y, x)).coil_images(iterations), factors * geometry.spacing_mm)
+    return coarse, (z, y, x), factors * geometry.spacing_mm
 
 
 def _coarsened(star: Star, factors: np.ndarray) -> Star:
@@ -52,5 +69,5 @@ def _coarsened(star: Star, factors: np.ndarray) -> Star:
     first, last = np.min(star.centres - reach), np.max(star.centres + reach)
     star = star.samples(slice(max(int(first), 0), int(last) + 2))
     trajectory = star.trajectory * factors.astype(np.float32)
-    taper = np.cos(np.pi * np.minimum(np.linalg.norm(trajectory, axis=-1), 0.5)) ** 2
+    taper = np.cos(np.pi * np.minimum(np.sqrt(np.einsum("...i,...i", trajectory, trajectory)), 0.5)) ** 2
     return Star(star.kspace * taper, trajectory, star.times_s)

@@ -17,8 +17,10 @@ def star_weights(star: Star) -> np.ndarray:
     outward = star.directions * np.where(centres < samples / 2, 1, -1)
     both_ways = _shares(np.concatenate([outward, -outward]))[:count]
     unmirrored = abs(np.arange(samples) - centres) > np.minimum(centres, samples - 1 - centres) + 1.5
-    shares = np.where(unmirrored, 2 * _shares(outward)[:, None], both_ways[:, None])
-    return (radial_weights(star.trajectory) * shares).astype(np.float32)
+    shares = both_ways[:, None]
+    if unmirrored.any():
+        shares = np.where(unmirrored, 2 * _shares(outward)[:, None], shares)
+    return radial_weights(star.trajectory) * shares.astype(np.float32)
 
 
 def _shares(directions: np.ndarray) -> np.ndarray:
