@@ -8,8 +8,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ksregnet_core.motion.fields import components
+from ksregnet_core.motion.fields import components, identity
 from ksregnet_core.motion.warping import Box, Grid, integrate, regrid, sample, warp_between
+
+MOST_STRETCH, MOST_STEPS, CLOSE_ENOUGH = 4.0, 400, 1e-5  # of `undo`; the last is in box units
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,18 @@ class Deformation:
         return cls(velocity, integrate(velocity, squarings), squarings, box)
 
     @classmethod
+    def displacing(cls, field: Tensor, box: Box) -> "Deformation":
+        """From a field that no velocity lies behind. With no squarings, the inverse is found by search."""
+        return cls(field, field, 0, box)
+
+    @classmethod
     def none(cls, grid: Grid, device: torch.device) -> "Deformation":
         return cls.of(torch.zeros(1, components(grid.shape), min(grid.shape[0], 2), 2, 2, device=device), 0, grid.box)
 
     @cached_property
     def inverse(self) -> "Deformation":
+        if not self.squarings:
+            return self.displacing(undo(self.field, identity(self.field.shape[2:], self.field.device)), self.box)
         return self.of(-self.velocity, self.squarings, self.box)
 
     @cached_property
@@ -56,10 +65,26 @@ class Deformation:
         points, axes = np.array(points_mm, float), self._axes
         half = self.box.size_mm[axes] / 2
         at = torch.from_numpy((points[:, axes] - self.box.corner_mm[axes]) / half - 1).to(self.field)
-        points[:, axes] += sample(self.inverse.field, at.T[None, :, None, None])[0, :, 0, 0].T.cpu().numpy() * half
+        at = at.T[None, :, None, None]
+        moves = sample(self.inverse.field, at) if self.squarings else undo(self.field, at)
+        points[:, axes] += moves[0, :, 0, 0].T.cpu().numpy() * half
         return points
 
     @property
     def _axes(self) -> slice:
         """Those of z, y and x that the field has a component along."""
         return slice(3 - self.field.shape[1], 3)
+
+
+def undo(field: Tensor, at: Tensor) -> Tensor:
+    """The inverse field at some positions: the moves with move + field(at + move) = 0.
+
+    Whole fixed-point steps would overshoot wherever the field stretches more than twofold, as a heart's does.
+    """
+    moves = torch.zeros_like(at)
+    for _ in range(MOST_STEPS):
+        missed = moves + sample(field, at + moves)
+        if not (missed.abs() > CLOSE_ENOUGH).any():
+            break
+        moves = moves - missed / MOST_STRETCH
+    return moves
