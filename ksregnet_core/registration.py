@@ -10,7 +10,8 @@ import torch
 
 from ksregnet_core.checks import check_frame, checked_image, checked_maps, checked_spacing
 from ksregnet_core.devices import choose_device, to_tensor
-from ksregnet_core.methods import maker
+from ksregnet_core.errors import InputError
+from ksregnet_core.methods import LEARNED, maker
 from ksregnet_core.methods.trial import finds_a_known_shift
 from ksregnet_core.motion.deformation import Deformation
 from ksregnet_core.motion.warping import Box, Grid
@@ -43,6 +44,8 @@ class Registration:
         weights: Path | str | None = None,
     ) -> None:
         make = maker(method)
+        if weights is not None and method not in LEARNED:
+            raise InputError(f"the {method} method is not learned, and takes no weights")
         prior, spacing, on = checked_image(prior), checked_spacing(spacing_mm), choose_device(device)
         maps = None if coil_maps is None else to_tensor(checked_maps(coil_maps, prior.shape), np.complex64, on)
         self._slices, self._coils = len(prior), 1 if maps is None else maps.shape[1]

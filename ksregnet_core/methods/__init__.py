@@ -17,7 +17,7 @@ class Entry(NamedTuple):
     learned: bool  # whether it has weights, which `ksregnet train` makes
 
 
-_PAPER, _ELASTIX, _TERPSTRA = "paper.method:Paper", "elastix.method:Elastix", "terpstra.method:Terpstra"
+_PAPER, _ELASTIX, _TERPSTRA = "paper.method:Paper", "elastix.method:elastix", "terpstra.method:terpstra"
 TABLE = {
     "iterated": Entry("iterated.method:Iterated", {}, True),
     "paper": Entry(_PAPER, {}, True),

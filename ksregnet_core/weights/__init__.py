@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from ksregnet_core.errors import InputError
 
 FORMAT = "ksregnet-weights-1"
+PARTS = {"dautomap-spynet": ("dautomap-flow", "spynet")}  # a method that joins the networks of others
 
 
 def shipped(method: str, volumes: bool = False) -> Path:
@@ -25,13 +26,15 @@ def write(path: Path, method: str, tensors: dict[str, Tensor], **notes: str) -> 
 
 
 def read(path: Path, method: str) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The tensors and the notes."""
+    """The tensors and the notes. A method with `PARTS` takes their files too; their shipped weights fill any gap."""
+    parts = PARTS.get(method, ())
     try:
         with safe_open(path, "pt") as file:
             notes, names = file.metadata() or {}, file.keys()
-            if (notes.get("format"), notes.get("method")) != (FORMAT, method):
+            if notes.get("format") != FORMAT or notes.get("method") not in (method, *parts):
                 raise InputError(f"{path} does not hold weights for the {method} method in format {FORMAT}")
-            return {name: file.get_tensor(name) for name in names}, notes
+            rest = {name: tensor for part in parts for name, tensor in read(shipped(part), part)[0].items()}
+            return rest | {name: file.get_tensor(name) for name in names}, notes
     except SafetensorError as error:
         raise InputError(f"{path} is not a safetensors file: {error}") from error
 

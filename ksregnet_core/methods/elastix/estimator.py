@@ -1,0 +1,58 @@
+"""Elastix (Klein et al. 2010), from the optional extra. Shao et al. give no settings, so it runs with its own."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ksregnet_core.errors import InputError
+from ksregnet_core.geometry import Vector
+
+FEWEST_SLICES = 4  # that Elastix can smooth across; fewer are registered one by one
+
+
+class Elastix:
+    """B-splines over four resolutions, by mutual information with a penalty on bending. It writes no files."""
+
+    def __init__(self, spacing_mm: Vector) -> None:
+        self._spacing_mm = spacing_mm
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # SWIG's, as each part of ITK loads
+            try:
+                import itk
+
+                self._settings = itk.ParameterObject.New()
+            except (ImportError, AttributeError) as error:
+                raise InputError("the Elastix methods need an extra: pip install 'ksregnet[elastix]'") from error
+            self._register, self._to_field = itk.ElastixRegistrationMethod, itk.transform_to_displacement_field_filter
+        self._itk = itk
+        self._settings.AddParameterMap(self._settings.GetDefaultParameterMap("bspline"))
+        self._settings.SetParameter("WriteResultImage", "false")
+
+    def __call__(self, reference: Tensor, frame: Tensor) -> Tensor:
+        """As `flow.optical_flow`, but a volume also moves through its slices: (slice, [z, y, x], y, x) voxels."""
+        moving, fixed = reference.cpu().numpy(), frame.cpu().numpy()
+        if len(fixed) >= FEWEST_SLICES:
+            voxels = self._displacement(moving, fixed)
+        else:
+            voxels = np.stack([self._displacement(*pair) for pair in zip(moving, fixed, strict=True)])
+        return torch.from_numpy(voxels).movedim(-1, 1).to(frame)
+
+    def _displacement(self, moving: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+        """([z,] y, x, component) voxels, or NaN where Elastix gives up."""
+        images = [self._image(array) for array in (fixed, moving)]
+        registration = self._register.New(*images, parameter_object=self._settings, log_to_console=False)
+        registration.SetNumberOfThreads(torch.get_num_threads())
+        try:
+            registration.Update()
+        except RuntimeError:
+            return np.full((*fixed.shape, fixed.ndim), np.nan)
+        transform = registration.GetCombinationTransform()
+        field = self._to_field(transform, reference_image=images[0], use_reference_image=True)
+        return self._itk.array_from_image(field)[..., ::-1] / self._spacing_mm[-fixed.ndim :]
+
+    def _image(self, array: np.ndarray) -> Any:
+        image = self._itk.image_from_array(np.ascontiguousarray(array, np.float32))
+        image.SetSpacing([float(step) for step in self._spacing_mm[::-1][: array.ndim]])
+        return image
