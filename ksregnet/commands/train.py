@@ -28,6 +28,9 @@ def train(
         Path | None, typer.Option("--from", exists=True, dir_okay=False, help="Weights to start from.")
     ] = None,
     volumes: Annotated[bool, typer.Option("--3d", help="Train the 3D network of a KS-RegNet method.")] = False,
+    window: Annotated[
+        int | None, typer.Option(min=32, help="KS-RegNet methods: learn from windows this wide. On a CPU, try 96.")
+    ] = None,
     spokes: Annotated[
         list[int] | None, typer.Option(min=1, help="Spokes in a frame; repeat it for several. Default: the method's.")
     ] = None,
@@ -61,6 +64,7 @@ def train(
         left_out=tuple(leave_out) if leave_out else None,
         start=str(start) if start else None,
         volumes=volumes,
+        window=window,
     )
     torch.set_float32_matmul_precision("high")
     with processes.joined(device) as on:

@@ -37,6 +37,7 @@ class Recipe:
     left_out: tuple[str, ...] | None = None  # subjects; by default every seventh of those with pairs
     start: str | None = None  # a weights file to start from
     volumes: bool = False  # train the 3D network, where a method has one for 2D and one for 3D
+    window: int | None = None  # KS-RegNet methods: the pixels across the part of each image that a step learns from
 
 
 class Lesson(NamedTuple):

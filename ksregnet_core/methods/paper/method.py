@@ -4,61 +4,57 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ksregnet_core import weights
-from ksregnet_core.encoding.density import radial_weights
+from ksregnet_core.encoding.pipe import pipe_weights
 from ksregnet_core.encoding.torch_backends import KbNufft
 from ksregnet_core.geometry import Vector
+from ksregnet_core.methods.gridding import Gridding
 from ksregnet_core.methods.interface import Fit
-from ksregnet_core.methods.paper.network import COARSEST, PaperNetwork
+from ksregnet_core.methods.paper.network import PaperNetwork, Views, peak
 from ksregnet_core.motion.deformation import Deformation
 from ksregnet_core.motion.fields import components, voxel_size
-from ksregnet_core.motion.warping import Box, warp
+from ksregnet_core.motion.warping import Box, Grid
 
 SQUARINGS = 7
 
 
+def aim_with_pipe(gridding: Gridding, trajectory: Tensor) -> Gridding:
+    """Aim it with the paper's density weights."""
+    return gridding.aim(trajectory, torch.from_numpy(pipe_weights(trajectory.cpu().numpy(), gridding.shape)))
+
+
+def views_of(gridding: Gridding, prior: Tensor, kspace: Tensor) -> Views:
+    """What the network sees of a complex (batch, z, y, x) prior and a frame. The batch lies along `gridding`'s z."""
+    frame, undersampled = gridding.grid(kspace), gridding.undersample(prior.flatten(0, 1))
+    return Views(prior, frame.reshape(prior.shape), undersampled.reshape(prior.shape))
+
+
 class Paper:
-    """A `Method`. Closed-form density weights stand in for Pipe's iteration, which would cost more than the rest."""
+    """A `Method`. `name` is one of `network.VARIANTS`."""
 
     def __init__(
-        self, prior: Tensor, spacing_mm: Vector, coil_maps: Tensor | None, weights_file: Path | str | None
+        self,
+        prior: Tensor,
+        spacing_mm: Vector,
+        coil_maps: Tensor | None,
+        weights_file: Path | str | None,
+        name: str = "paper",
     ) -> None:
         shape = (prior.shape[0], prior.shape[1], prior.shape[2])
-        self._axes = components(shape)
-        self._network = PaperNetwork(self._axes).eval()
-        weights.load(self._network, "paper", weights_file)
+        self._network = PaperNetwork(components(shape), name).eval()
+        weights.load(self._network, name, weights_file, volumes=shape[0] > 1)
         self._network.to(prior.device)
-        self._peak = float(prior.abs().max())
-        self._prior, self._encoding = prior / self._peak, KbNufft(shape, prior.device)
-        self._maps = torch.ones_like(prior)[:, None] if coil_maps is None else coil_maps
-        extra = [-count % COARSEST if count > 1 else 0 for count in shape]
-        self._padding = (0, extra[2], 0, extra[1], 0, extra[0])
-        self._padded = tuple(np.add(shape, extra).tolist())
-        self._box = Box.around(self._padded, spacing_mm)
+        self._peak = float(peak(prior))
+        self._prior, self._grid = prior / self._peak, Grid(shape, Box.around(shape, spacing_mm))
+        self._gridding = Gridding(shape, coil_maps, KbNufft(shape, prior.device))
 
     def fit(self, kspace: np.ndarray, trajectory: np.ndarray, start: None) -> Fit:
-        arrays = kspace / self._peak, trajectory, radial_weights(trajectory)[..., None, :, :]
-        measured, points, density = (torch.from_numpy(array).to(self._prior.device) for array in arrays)
-        encoding = self._encoding.aim(points)
-
-        def sampled(image: Tensor) -> Tensor:
-            return encoding.forward(image[:, None] * self._maps)
-
-        def gridded(spokes: Tensor) -> Tensor:
-            return (encoding.adjoint(spokes * density) * self._maps.conj()).sum(1)
-
-        images = (self._prior, gridded(measured), gridded(sampled(self._prior)))
-        inputs = F.pad(torch.stack([part for image in images for part in (image.real, image.imag)]), self._padding)[
-            None
-        ]
-        velocity = self._network(inputs.squeeze(2)).view(1, self._axes, *self._padded)
-        deformation = Deformation.of(velocity * voxel_size(self._padded, velocity.device), SQUARINGS, self._box)
-
-        slices, rows, columns = self._prior.shape
-        warped = warp(inputs[:, :2], deformation.field, self._padded)[0, :, :slices, :rows, :columns]
-        expected = sampled(torch.complex(*warped))
-        left, explained = ((x.abs().square() * density).sum() for x in (measured - expected, expected))
-        return Fit(deformation, float((left / explained).sqrt()))
+        measured, points = (torch.from_numpy(x).to(self._prior.device) for x in (kspace / self._peak, trajectory))
+        gridding = aim_with_pipe(self._gridding, points)
+        velocity = self._network(views_of(gridding, self._prior[None], measured))
+        deformation = Deformation.of(
+            velocity * voxel_size(self._grid.shape, velocity.device), SQUARINGS, self._grid.box
+        )
+        return Fit(deformation, gridding.misfit(self._prior, self._grid, deformation, measured))
