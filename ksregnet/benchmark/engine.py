@@ -94,7 +94,7 @@ def _time(exam: Exam, method: str, frames: int, device: str, threads: int | None
     position_ms, image_ms = np.percentile(times, [50, 99], axis=0).T.tolist()
     stages = _stages(tracker, exam, image_ms[0]) if method == "iterated" and on.type == "cpu" else {}
     where = torch.cuda.get_device_name(on) if on.type == "cuda" else f"CPU, {threads} thread{'s' * (threads > 1)}"
-    return Timing(tuple(position_ms), tuple(image_ms), stages, _peak_mb(), where)
+    return Timing(tuple(position_ms), tuple(image_ms), stages, peak_mb(), where)
 
 
 def _steps(tracker: Any, exam: Exam, count: int) -> Iterator[tuple[float, float]]:
@@ -119,7 +119,7 @@ def _stages(tracker: Any, exam: Exam, whole_ms: float) -> dict[str, float]:
     return stages | {"rest": whole_ms - sum(stages.values())}
 
 
-def _peak_mb() -> float:
+def peak_mb() -> float:
     """Linux carries `ru_maxrss` over from the parent process, so there the kernel's own mark is read."""
     if sys.platform == "linux":
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024

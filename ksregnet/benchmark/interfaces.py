@@ -1,13 +1,9 @@
-"""What each interface adds to a 2D frame: the same spokes through each, against the chain called from Python.
+"""What each interface adds to a 2D frame: the same spokes through each, against the chain called from Python."""
 
-The tracker has a process of its own, as in use. `time.monotonic()` is one clock for every process of a machine.
-"""
-
-import multiprocessing
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,17 +12,17 @@ import numpy as np
 
 from gadgets.messages import Pictures, Tracked
 from ksregnet.benchmark.serving import own_server
+from ksregnet.benchmark.tracking import Times, own_process, through_zeromq, track
 from ksregnet.driving import fitting_pipeline, with_tumour
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.messages import Acquisition, ConfigName, Message
+from ksregnet_core.formats.messages import ConfigName, Message
 from ksregnet_core.formats.mrd_writers import write_scan
 from ksregnet_core.formats.nifti import write_nifti
 from ksregnet_core.formats.tcp import connect
-from ksregnet_core.formats.zeromq import JOIN_TIMEOUT_S, ScannerEnd
+from ksregnet_core.formats.zeromq import JOIN_TIMEOUT_S
 from pipelines.chain import PIPELINE_2D, Chain, flow
 from pipelines.loader import SHIPPED, load_pipeline
-from pipelines.run import Watcher, run_scan
-from pipelines.threads import sleep_when_idle, use_threads
+from pipelines.threads import use_threads
 from simulators.client import drive
 from simulators.messages import Timed, file_messages, scan_messages
 from simulators.phantom import PhantomScan
@@ -34,7 +30,6 @@ from simulators.scanner import play
 
 SETTLING_S = 1.0  # after the lead-in, while the prior is made: these frames are not counted
 TR_MS = 2.8
-Times = dict[int, float]  # seconds, by frame
 
 
 @dataclass(frozen=True)
@@ -53,8 +48,7 @@ def measure(matrix: int, coils: int, spokes: int, frames: int, device: str, othe
     duration = SETTLING_S + frames * spokes * TR_MS / 1000
     scan = PhantomScan(matrix=matrix, coils=coils, spokes=spokes, duration=duration, readout_oversampling=1)
     messages, counted = list(scan_messages(scan)), range(scan.sampler.frames - frames, scan.sampler.frames)
-    spawn = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1, spawn, sleep_when_idle) as tracker:
+    with tempfile.TemporaryDirectory() as name, own_process() as tracker:
         folder = Path(name)
         file, mask = folder / "scan.h5", folder / "tumour.nii"
         write_scan(file, (message for _, message in messages))
@@ -63,7 +57,7 @@ def measure(matrix: int, coils: int, spokes: int, frames: int, device: str, othe
 
         whole = _intervals(tracker.submit(_direct, file, settings, paced=False).result()[2])
         position, images, _ = tracker.submit(_direct, file, settings, paced=True).result()
-        from_file = _intervals(tracker.submit(_track, file, folder / "file", settings).result())
+        from_file = _intervals(tracker.submit(track, file, folder / "file", settings).result())
         yield _row("Python", "the position", position, None, counted)
         yield _row("ZeroMQ", "the position", _zeromq(tracker, scan, messages, folder, settings), position, counted)
     yield _row("Python", "its images", images, None, counted)
@@ -111,36 +105,10 @@ def _direct(file: Path, settings: dict[str, Any], paced: bool) -> tuple[Times, T
     return position, images, moments
 
 
-class _Stopwatch(Watcher):
-    def __init__(self) -> None:
-        self.moments: Times = {}
-
-    def saw(self, message: object) -> None:
-        if isinstance(message, Tracked):
-            self.moments[message.timing.frame or 0] = time.monotonic()
-
-
-def _track(source: str | Path, out: Path, settings: dict[str, Any]) -> Times:
-    """As `ksregnet track` does it: the moment at which each position had been written."""
-    watch = _Stopwatch()
-    run_scan(source, out, settings, watcher=watch)
-    return watch.moments
-
-
 def _zeromq(tracker: Executor, scan: PhantomScan, messages: list[Timed], folder: Path, settings: dict) -> Times:
-    sent_s = []
-
-    def send(message: Message) -> None:
-        if isinstance(message, Acquisition):
-            sent_s.append(time.monotonic())
-        scanner.send(message)
-
-    with ScannerEnd("127.0.0.1:0") as scanner:
-        tracked = tracker.submit(_track, scanner.address, folder / "zeromq", settings)
-        scanner.wait_for_tracker()
-        play(messages, send)
-    last_spokes = sent_s[:: -scan.sampler.frame_readouts][: scan.sampler.frames][::-1]
-    return {frame: moment - last_spokes[frame] for frame, moment in tracked.result().items()}
+    streamed, sampler = through_zeromq(tracker, messages, folder / "zeromq", settings), scan.sampler
+    _, *last_spokes = streamed.sent_s[sampler.lead_in_readouts - 1 :: sampler.frame_readouts]
+    return {frame: moment - last_spokes[frame] for frame, moment in streamed.tracked_s.items()}
 
 
 def _round_trips(scan: PhantomScan, messages: list[Timed], address: str) -> Times:

@@ -15,6 +15,17 @@ class Part(StrEnum):
     INTERFACES = "interfaces"
     SOAK = "soak"
     ACCURACY = "accuracy"
+    COMMANDS = "commands"
+    LIVE = "live"
+    PRIOR = "prior"
+
+
+TABLES = {Part.COMMANDS, Part.LIVE, Part.PRIOR}  # the parts whose rows can be chosen
+
+
+class Size(StrEnum):
+    SMALL = "small"
+    LARGE = "large"
 
 
 def bench(
@@ -36,11 +47,24 @@ def bench(
         list[str] | None, typer.Option(help="Repeatable. Interfaces: also time a server, at mrd://HOST[#PIPELINE].")
     ] = None,
     soak_seconds: Annotated[float, typer.Option(min=10, max=80_000, help="The length of the soak's scan.")] = 3640,
+    row: Annotated[
+        list[str] | None,
+        typer.Option(help="Repeatable. Commands, live or prior: only this row. A wrong name lists the right ones."),
+    ] = None,
+    size: Annotated[Size | None, typer.Option(help="Commands: only this column.")] = None,
+    seconds: Annotated[
+        float | None,
+        typer.Option(min=0.1, max=3600, help="Live: the scan's length after the lead-in. Default: 10 to 20."),
+    ] = None,
 ) -> None:
-    """Time tracking and its interfaces on a quiet machine; or soak the server; or score the phantom's beam."""
+    """Measure this machine's times, and the accuracy on the phantom. Keep the machine quiet meanwhile.
+
+    engine times a frame; interfaces, what each way in adds; commands, every command on a small and a large scan; and
+    live, the chain beside the simulator. soak plays an hour through the server. accuracy scores the beam, and prior
+    the self-gating and the contours.
+    """
     parts = parts or [Part.ENGINE, Part.INTERFACES]
-    if mrd and Part.INTERFACES not in parts:
-        raise InputError("--mrd is for `ksregnet bench interfaces`")
+    _refuse_idle_flags(parts, mrd, row)
     if Part.ENGINE in parts:
         _engine(matrix, slices or [1, 32], coils or [1, 8, 32], spokes or SPOKES, frames, device, threads)
     if Part.INTERFACES in parts:
@@ -50,6 +74,19 @@ def bench(
         _soak(soak_seconds, spokes or SOAK_SPOKES, device)
     if Part.ACCURACY in parts:
         _accuracy(device)
+    if Part.COMMANDS in parts:
+        _commands(row or [], [size] if size else [], device)
+    if Part.LIVE in parts:
+        _live(row or [], seconds, device)
+    if Part.PRIOR in parts:
+        _prior(row or [], device)
+
+
+def _refuse_idle_flags(parts: list[Part], mrd: list[str] | None, row: list[str] | None) -> None:
+    if mrd and Part.INTERFACES not in parts:
+        raise InputError("--mrd is for `ksregnet bench interfaces`")
+    if row and len(TABLES.intersection(parts)) != 1:
+        raise InputError("--row is for one of `ksregnet bench commands`, `live` and `prior`")
 
 
 def _engine(
@@ -107,6 +144,39 @@ def _accuracy(device: str) -> None:
             f"and {found.gate.on_while_inside:.1%} of the fault-free time inside",
             flush=True,
         )
+
+
+def _commands(names: list[str], sizes: list[str], device: str) -> None:
+    from pathlib import Path
+    from tempfile import TemporaryDirectory, mkdtemp
+
+    from ksregnet.benchmark.commands import ROWS, SIZES, Desk
+    from ksregnet.benchmark.tables import chosen, print_table
+
+    rows = chosen(ROWS, names)
+    print("\nTime by the clock, and in brackets the processors' time.")
+    with TemporaryDirectory() as folder:
+        desks = [Desk(size, Path(mkdtemp(dir=folder)), device) for size in chosen(SIZES, sizes)]
+        cells = ([title, *(str(step(desk)) for desk in desks)] for title, step in rows)
+        print_table(["Step", *(desk.size.title for desk in desks)], cells)
+
+
+def _live(names: list[str], seconds: float | None, device: str) -> None:
+    from ksregnet.benchmark.live import COLUMNS, ROWS, measure
+    from ksregnet.benchmark.tables import chosen, print_table
+
+    cases = chosen(ROWS, names)
+    print("\nThe phantom through ZeroMQ at a TR of 2.8 ms, with 8 coils unless stated. The first position counts from")
+    print("the end of the lead-in. Latency is median / 99th percentile, once the tracker has first caught up.")
+    print_table(COLUMNS, (measure(case, seconds, device) for case in cases))
+
+
+def _prior(names: list[str], device: str) -> None:
+    from ksregnet.benchmark.prior import COLUMNS, ROWS
+    from ksregnet.benchmark.tables import chosen, print_table
+
+    rows = chosen(ROWS, names)
+    print_table(COLUMNS, ([what, scan, figure(device)] for what, scan, figure in rows))
 
 
 def _pair(ms: tuple[float, float]) -> str:

@@ -2,12 +2,11 @@ from functools import partial
 
 import numpy as np
 import pytest
-from scipy import ndimage
 
+from ksregnet.benchmark.prior import gated_and_ungated, tumour_match
 from ksregnet_core.geometry import Geometry
 from ksregnet_core.prior.gating import end_exhale
 from ksregnet_core.prior.lead_in import split
-from ksregnet_core.prior.reconstruction import reconstruct_prior
 from simulators.phantom import PhantomScan
 from tests.ksregnet_core.prior.ellipsoids import (
     CUBE,
@@ -80,18 +79,6 @@ def test_what_cannot_be_gated_is_not(period_s, geometry, sampling):
     assert kept_depths_mm(body, geometry, sampling) is None
 
 
-def tumour_match(scan, prior):
-    """How far the prior's tumour lies towards the feet, in mm, and its correlation with the end-exhale one."""
-    near = ndimage.binary_dilation(scan.mask(), np.ones((1, 3, 3)), 3)
-    truth, spectrum = abs(scan.image(0))[near], np.fft.fft(abs(prior.image[prior.shown]), axis=1)
-    k = np.fft.fftfreq(spectrum.shape[1], scan.geometry.spacing_mm[1])[:, None]
-
-    def correlation(offset_mm):
-        return np.corrcoef(np.fft.ifft(spectrum * np.exp(2j * np.pi * k * offset_mm), axis=1).real[near], truth)[0, 1]
-
-    return max(np.arange(-2, 8, 0.1), key=correlation), correlation(0)
-
-
 SMALL_3D = {"matrix": 80, "slices": 6, "slice_mm": 8, "coils": 4, "tr_ms": 12, "readout_oversampling": 1}
 
 
@@ -107,11 +94,7 @@ SMALL_3D = {"matrix": 80, "slices": 6, "slice_mm": 8, "coils": 4, "tr_ms": 12, "
 )
 def test_gating_puts_the_phantoms_tumour_at_end_exhale(options):
     scan = PhantomScan(lead_in="free", **options)
-    kspace, trajectory, times_s = scan.lead_in()
-    gated, ungated = (  # a lead-in that took no time cannot be gated
-        reconstruct_prior(kspace, trajectory, times, scan.geometry, scan.geometry.shape)
-        for times in (times_s, 0 * times_s)
-    )
+    gated, ungated = gated_and_ungated(scan)
     assert (gated.gated, ungated.gated) == (True, False)
     (offset_mm, likeness), (ungated_offset_mm, ungated_likeness) = (tumour_match(scan, p) for p in (gated, ungated))
     assert abs(offset_mm) < 0.6
