@@ -65,7 +65,8 @@ class Gatekeeper:
         valid_s = min(LATE_STEPS * period_s + LATE_S, LONGEST_VALID_S)
         ahead_s = age_s + valid_s * MOMENTS
         paths = positions[:, None] if blind else self._predictor.predict(ahead_s)
-        reason = self._standing_hold or blind or ("" if self._predictor.ready else reasons.NO_COURSE)
+        reason = self._standing_hold or blind or _not_now(timing)
+        reason = reason or ("" if self._predictor.ready else reasons.NO_COURSE)
         predicted = dict(zip(self._names, paths[:, 0], strict=True))
         decision = Decision(False, reason, now_s, target=self.target, in_plane=self.in_plane, predicted=predicted)
         if self.boundary and np.isfinite(positions).all():
@@ -120,6 +121,13 @@ class Gatekeeper:
         if not moment:
             return replace(held, reason=reasons.LEAVING)
         return replace(held, beam=True, valid_s=valid_s * moment, lapse=reasons.LEAVING)
+
+
+def _not_now(timing: Timing) -> str:
+    """Why a sound frame may not speak for the present, or ""."""
+    if timing.replayed:
+        return reasons.RECORDED
+    return reasons.CATCHING_UP if timing.overtaken else ""
 
 
 def _fault(timing: Timing, positions: np.ndarray) -> str:

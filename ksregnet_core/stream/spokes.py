@@ -20,6 +20,7 @@ class Timing:
     readouts: int = 0  # in the window
     offline: bool = False  # read from a file, so that the wall clock says nothing about it
     replayed: bool = False  # it came faster than a scanner measures, so it is not happening now
+    overtaken: bool = False  # much newer frames are waiting behind it, and the tracker is catching up
 
     def compute_ms(self, now_s: float) -> float:
         return 1000 * (now_s - self.arrived_s)

@@ -4,12 +4,14 @@ The first gadget runs on an intake thread, so each readout is dealt with, and ea
 other gadgets take windows from a backlog, which is where `late_frames` acts.
 """
 
+import gc
 import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 
 from gadgets.messages import Gridded, Motion
 from gadgets.spoke_accumulator import SpokeAccumulator
@@ -17,6 +19,7 @@ from ksregnet_core.formats.messages import Acquisition, Close, Image, Waveform
 from ksregnet_core.parallel import lock_and_condition
 from ksregnet_core.stream.spokes import Spokes, Timing
 from pipelines.chain import Chain, Sink, flow
+from pipelines.hosts.catching_up import HELD_BEHIND_S, CatchingUp
 
 BACKLOG_BYTES, BACKLOG_FRAMES, BACKLOG_MESSAGES = 256 * 2**20, 64, 4096  # past any, the source is made to wait
 CLOCK_DRIFT = 1e-4  # how much faster our clock may run than the scanner's
@@ -28,6 +31,7 @@ def feed_live(receive: Callable[[], Sequence[object]], chain: Chain, sink: Sink,
 
     With `replays`, the source may be a client that sends a file flat out. Unless `late_frames` is set, that loses none.
     """
+    _shorten_collections()
     backlog = Backlog(chain, replays and not chain.pipeline.settings.late_frames)
     intake = threading.Thread(target=_take_in, args=(receive, chain, backlog), name="intake", daemon=True)
     intake.start()
@@ -42,6 +46,12 @@ def feed_live(receive: Callable[[], Sequence[object]], chain: Chain, sink: Sink,
 def is_replay(timing: Timing, elapsed_s: float) -> bool:
     """Whether a scan that has taken `elapsed_s` to come this far is faster than any scanner."""
     return elapsed_s < REPLAY_PACE * timing.end_s
+
+
+@cache
+def _shorten_collections() -> None:
+    """Hide the libraries' objects from the garbage collector, which stops every thread while it walks through them."""
+    gc.freeze()
 
 
 def _pass_on(message: object, chain: Chain, sink: Sink) -> bool:
@@ -78,7 +88,10 @@ class Transit:
 
 
 class Backlog:
-    """Messages that wait for the second gadget. With `late_frames=skip`, a new frame pushes out a waiting one."""
+    """Messages that wait for the second gadget.
+
+    With `late_frames=skip`, a new frame pushes out the waiting ones, unless the tracker can soon catch up with them.
+    """
 
     def __init__(self, chain: Chain, by_pace: bool = False) -> None:
         self._by_pace, self._start_s = by_pace, time.monotonic()
@@ -88,6 +101,8 @@ class Backlog:
         self._waiting: deque[object] = deque()
         self._bytes = self._frames = 0
         self._lock, self._changed = lock_and_condition()
+        self._catching_up = CatchingUp()
+        self._handed_over_s: float | None = None  # when the frame that is being tracked was
         self._error: Exception | None = None
         self.abandoned = False
 
@@ -100,7 +115,7 @@ class Backlog:
                     message = replace(message, timing=replace(message.timing, replayed=replayed))
                 if self._by_pace:
                     self._facts["late_frames"] = "keep" if replayed else "skip"
-            if _frame_bytes(message) and self._facts["late_frames"] == "skip":
+            if _frame_bytes(message) and self._facts["late_frames"] == "skip" and not self._may_queue(message):
                 self._skip_waiting_frames()
             self._changed.wait_for(lambda: self.abandoned or self._has_room())
             self._start_s += time.monotonic() - now_s  # holding the source back says nothing of its pace
@@ -112,13 +127,17 @@ class Backlog:
     def get(self) -> object:
         """The oldest message. A failure of the intake comes ahead of the backlog, which is stale by then."""
         with self._lock:
+            if self._handed_over_s is not None:
+                self._catching_up.tracked(time.monotonic() - self._handed_over_s)
             self._changed.wait_for(lambda: self._waiting or self._error)
             if self._error:
                 raise self._error
-            self._bytes -= _held_bytes(self._waiting[0])
-            self._frames -= bool(_frame_bytes(self._waiting[0]))
+            message = self._waiting.popleft()
+            self._bytes -= _held_bytes(message)
+            self._frames -= bool(_frame_bytes(message))
+            self._handed_over_s = time.monotonic() if _frame_bytes(message) else None
             self._changed.notify_all()
-            return self._waiting.popleft()
+            return self._marked(message) if isinstance(message, Spokes) and not message.is_lead_in else message
 
     def fail(self, error: Exception) -> None:
         with self._lock:
@@ -130,6 +149,20 @@ class Backlog:
             self.abandoned = True
             self._skip_waiting_frames()
             self._changed.notify_all()
+
+    def _may_queue(self, frame: object) -> bool:
+        waiting = self._timings()
+        if not (isinstance(frame, Spokes) and waiting and self._has_room()):
+            return False
+        return self._catching_up.is_worthwhile([*waiting, frame.timing])
+
+    def _marked(self, frame: Spokes) -> Spokes:
+        newer = self._timings() if self._facts["late_frames"] == "skip" else []
+        overtaken = newer and newer[-1].end_s - frame.timing.end_s > HELD_BEHIND_S
+        return replace(frame, timing=replace(frame.timing, overtaken=True)) if overtaken else frame
+
+    def _timings(self) -> list[Timing]:
+        return [each.timing for each in self._waiting if isinstance(each, Spokes) and not each.is_lead_in]
 
     def _has_room(self) -> bool:
         return self._bytes < BACKLOG_BYTES and self._frames < BACKLOG_FRAMES and len(self._waiting) < BACKLOG_MESSAGES

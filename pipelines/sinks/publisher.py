@@ -18,7 +18,7 @@ import numpy as np
 
 from gadgets.messages import Tracked
 from ksregnet_core.formats.messages import Close
-from ksregnet_core.gating.decision import ENDED, NO_SCAN, Decision, reason_for
+from ksregnet_core.gating.decision import ENDED, NO_SCAN, RECORDED, Decision, reason_for
 from ksregnet_core.parallel import lock_and_condition
 from pipelines.chain import Sink
 from pipelines.sinks.outlets import OpenIGTLinkOutlet, Outlet, ZeroMQOutlet
@@ -27,7 +27,6 @@ FORMAT = "ksregnet-beam-1"
 HEARTBEAT_S = 0.05
 ZEROMQ_VARIABLE, OPENIGTLINK_VARIABLE = "KSREGNET_PUBLISH_ZEROMQ", "KSREGNET_PUBLISH_OPENIGTLINK"
 SEVERAL_SCANS = "several scans are being tracked at once"
-RECORDED = "the scan comes from a file, and is not happening now"
 
 
 class Publisher:
