@@ -10,7 +10,8 @@ OUTER_LAYERS = ("in_plane", "through_plane", "context", "head")
 
 
 class Optimiser:
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, peak_rate: float = PEAK_RATE) -> None:
+        self._peak_rate = peak_rate
         inner = [p.ndim > 1 and not name.startswith(OUTER_LAYERS) for name, p in network.named_parameters()]
         self._views = [nn.Parameter(_as_matrix(p.data)) for p in network.parameters()]
         groups = [
@@ -28,7 +29,7 @@ class Optimiser:
         nn.utils.clip_grad_norm_(self._views, 1.0)
         for optimiser, share in zip(self.parts, (1.0, 0.3), strict=True):
             optimiser.param_groups[0]["lr"] = (
-                share * PEAK_RATE * min(0.02 + done / WARM_UP, 1, (1 - done) / (1 - DECAY_FROM))
+                share * self._peak_rate * min(0.02 + done / WARM_UP, 1, (1 - done) / (1 - DECAY_FROM))
             )
             optimiser.step()
 
