@@ -15,6 +15,12 @@ VOXELS_A_READOUT = 6000  # each FINUFFT call clears a buffer as large as the gri
 TISSUE_FLOOR = 0.1  # of the brightest voxels: what is darker is air, and does not count as signal
 
 
+def noise_for_snr(magnitude: np.ndarray, count: int, snr: float) -> float:
+    """The noise of one sample that gives tissue this SNR in a fully sampled Cartesian image of `count` samples."""
+    tissue = magnitude[magnitude >= TISSUE_FLOOR * np.percentile(magnitude, 99)].mean()
+    return float(tissue * np.sqrt(count) / snr)
+
+
 class Scan:
     """One scan, which comes out the same each time it is read. `geometry` is the image asked for."""
 
@@ -65,11 +71,9 @@ class Scan:
         return data[rows].swapaxes(1, 2), readouts.trajectory[rows], readouts.times_s[rows]
 
     def _noise_level(self) -> float:
-        """The noise of one sample that gives tissue the wanted SNR in a fully sampled Cartesian image."""
         image, sampler = abs(self.image()), self.sampler
-        tissue = image[image >= TISSUE_FLOOR * np.percentile(image, 99)].mean()
         count = sampler.samples * max(image.shape[1:]) * (sampler.partitions if sampler.volumetric else 1)
-        return float(tissue * np.sqrt(count) / sampler.settings.snr)
+        return noise_for_snr(image, count, sampler.settings.snr)
 
     def _noise_at(self, first: int, count: int) -> np.ndarray:
         """Each readout has its own seed, so that its noise does not depend on how the scan is cut into blocks."""

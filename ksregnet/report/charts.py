@@ -83,17 +83,23 @@ def _draw_beam(run: Run, motion: Axes, strip: Axes, span_s: tuple[float, float])
     strip.grid(False)
 
 
+def quieten(axes: Axes) -> None:
+    """No frame, faint rules and small grey words."""
+    axes.spines[:].set_visible(False)
+    axes.grid(axis="y", color=FAINT)
+    axes.set_axisbelow(True)
+    axes.tick_params(length=0, colors=INK, labelsize=9)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.label.set(color=INK, size=9)
+
+
 def _figure(heights_in: list[float]) -> tuple[Figure, list[Axes]]:
     figure = Figure((WIDTH_IN, sum(heights_in) + 0.4), layout="constrained")
     figure.subplots(len(heights_in), sharex=True, height_ratios=heights_in)
     for axes in figure.axes:
-        axes.spines[:].set_visible(False)
-        axes.grid(axis="y", color=FAINT)
-        axes.set_axisbelow(True)
-        axes.tick_params(length=0, colors=INK, labelsize=9)
+        quieten(axes)
         axes.margins(x=0)
-        axes.yaxis.label.set(color=INK, size=9)
-    figure.axes[-1].set_xlabel("Time since the first spoke (s)", color=INK, size=9)
+    figure.axes[-1].set_xlabel("Time since the first spoke (s)")
     return figure, figure.axes
 
 
@@ -101,6 +107,10 @@ def _svg(figure: Figure) -> bytes:
     for axes in figure.axes:
         if axes.get_legend_handles_labels()[1]:
             axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=6, frameon=False, fontsize=9, labelcolor=INK)
+    return as_svg(figure)
+
+
+def as_svg(figure: Figure) -> bytes:
     svg = BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return svg.getvalue()

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, Template
 
 from ksregnet.report.animation import animation
 from ksregnet.report.charts import latency_chart, motion_chart
@@ -19,6 +19,14 @@ MOST_CHARTS, MOST_REASONS = 6, 12
 CLOSE_UP_S = 60.0  # of a run that is over twice as long, where single breaths cannot be made out
 
 
+def template(package: str) -> Template:
+    """The page.html of a package, which may include this one's style.css."""
+    loader = ChoiceLoader([PackageLoader(each, ".") for each in (package, __package__)])
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    environment.filters |= {"base64": lambda data: b64encode(data).decode(), "percent": percent}
+    return environment.get_template("page.html")
+
+
 def write_page(run: Run) -> Path:
     """Writes the animation too, as a file of its own."""
     try:
@@ -27,9 +35,7 @@ def write_page(run: Run) -> Path:
         gif = None
     if gif:
         (run.folder / ANIMATION).write_bytes(gif)
-    environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    environment.filters |= {"base64": lambda data: b64encode(data).decode(), "percent": percent}
-    page = environment.get_template("page.html").render(
+    page = template(__package__).render(
         run=run,
         scan=scan_words(run.scan),
         tiles=_tiles(run),

@@ -2,7 +2,7 @@
 
 import zipfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from ksregnet_core.encoding.coils import walsh_maps
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.cine import read_cine
 from ksregnet_core.formats.nifti import is_nifti
+from ksregnet_core.geometry import Geometry
 from simulators.ocmr.reader import read_ocmr
 from simulators.phantom import PhantomScan
 from simulators.sources import MRD_SUFFIXES, PHANTOM
@@ -30,6 +31,8 @@ class SubjectCine:
     masks: dict[int, np.ndarray] = field(default_factory=dict)  # boolean (z, y, x), by phase
     paired: bool = False  # its two phases are end-diastole and end-systole
     frame_s: float | None = None
+    geometry: Geometry | None = None  # where its file places it in the patient
+    source: Path | None = None  # that file or folder
 
 
 def read_cines(paths: Iterable[Path | str], volumes: bool = False) -> list[SubjectCine]:
@@ -37,13 +40,13 @@ def read_cines(paths: Iterable[Path | str], volumes: bool = False) -> list[Subje
     cines: list[SubjectCine] = []
     for path in paths:
         if path == PHANTOM:
-            cines += [phantom_cine(seed, volumes) for seed in PHANTOM_SEEDS]
+            cines += [phantom_cine(seed, *phantom_breath(seed, volumes)) for seed in PHANTOM_SEEDS]
             continue
         if not Path(path).exists():
             raise InputError(f"{path}: no such file or folder")
         if not (sources := list(_sources(Path(path)))):
             raise InputError(f"there is no .npz file, OCMR file, NIfTI or DICOM cine in {path}")
-        cines += [_checked(cine, source) for source in sources for cine in _read(source)]
+        cines += [replace(_checked(cine, source), source=source) for source in sources for cine in _read(source)]
     return cines
 
 
@@ -67,11 +70,15 @@ def synthetic_phase(shape: Sequence[int], spacing_mm: Sequence[float], rng: np.r
     return phase
 
 
-def phantom_cine(seed: int, volume: bool = False) -> SubjectCine:
-    """About one breath of the simulator's phantom, from end-exhale, with the tumour's mask in every phase."""
+def phantom_breath(seed: int, volume: bool = False) -> tuple[PhantomScan, np.ndarray]:
+    """The simulator's phantom, and times in seconds that span about one breath from end-exhale."""
     plane = ("coronal", "sagittal")[seed % 2]
     scan = PhantomScan(seed=seed, plane=plane, coils=1, lead_in="held", slices=16 if volume else 1)
-    times_s = scan.sampler.lead_in_s + PHANTOM_FRAME_S * np.arange(PHANTOM_PHASES)
+    return scan, scan.sampler.lead_in_s + PHANTOM_FRAME_S * np.arange(PHANTOM_PHASES)
+
+
+def phantom_cine(seed: int, scan: PhantomScan, times_s: np.ndarray) -> SubjectCine:
+    """Of what `phantom_breath` gives, with the tumour's mask in every phase."""
     images = np.abs([scan.image(time_s) for time_s in times_s]).astype(np.float32)
     masks = {phase: scan.mask(time_s) for phase, time_s in enumerate(times_s)}
     return SubjectCine(f"{PHANTOM}-{seed}", images, scan.geometry.spacing_mm, masks, frame_s=PHANTOM_FRAME_S)
@@ -100,9 +107,9 @@ def _read(path: Path) -> list[SubjectCine]:
         measured = read_ocmr(path)
         coil_images, spacing_mm = measured.images.swapaxes(1, 2), measured.geometry.spacing_mm
         images = (coil_images * walsh_maps(coil_images.mean(0), spacing_mm).conj()).sum(2)
-        return [SubjectCine(name, images, spacing_mm, frame_s=measured.frame_s)]
+        return [SubjectCine(name, images, spacing_mm, frame_s=measured.frame_s, geometry=measured.geometry)]
     cine = read_cine(path)
-    return [SubjectCine(name, cine.images, cine.geometry.spacing_mm, frame_s=cine.frame_s)]
+    return [SubjectCine(name, cine.images, cine.geometry.spacing_mm, frame_s=cine.frame_s, geometry=cine.geometry)]
 
 
 def _from_arrays(name: str, data: dict[str, np.ndarray]) -> list[SubjectCine]:

@@ -72,6 +72,13 @@ class Body:
         breath, shift = self.breath_mm(times_s), self._events.shift_mm(times_s) @ self.geometry.axes.T[1:]
         return np.stack([np.interp(breath, DEPTHS_MM, along) for along in np.transpose(centres)], -1) + shift
 
+    def field_mm(self, voxels: np.ndarray, time_s: float) -> np.ndarray:
+        """(n, [z, y, x]): from the organs now in `voxels` (n, [z, y, x]) back to where they lay at end-exhale."""
+        depth = float(self.breath_mm(np.array([time_s]))[0])
+        slide = np.array([0, depth, 0])
+        before_slide = self.geometry.to_lps(voxels * self.geometry.spacing_mm - slide)
+        return -slide - depth * self._deformation_mm(list(before_slide.T)).T
+
     def _level(self, times_s: np.ndarray) -> np.ndarray:
         return self.breath_mm(times_s) / DEPTHS_MM[1]
 
