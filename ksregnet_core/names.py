@@ -4,6 +4,13 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 
+NO_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+
+
+def as_one_line(name: str) -> str:
+    """With a space for each character that XML cannot hold, or that would end a line or act on a terminal."""
+    return NO_TEXT.sub(" ", name).strip()
+
 
 def plain(name: str) -> str:
     """What is left of a name however it was typed: in any case, with any spaces, its accents composed or not."""

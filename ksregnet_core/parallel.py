@@ -4,7 +4,10 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -18,7 +21,29 @@ _limit: ContextVar[int | None] = ContextVar("limit", default=None)
 
 def cores() -> int:
     """How many this process may use, which on a shared machine is fewer than it has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, quota_cores() or allowed)
+
+
+@cache
+def quota_cores(root: Path = Path("/")) -> int | None:
+    """The tightest CPU quota of this process's control groups, as a container sets it: it hides no core."""
+    quotas = []
+    for group in _control_groups(root):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # version 2, and version 1
+            with suppress(OSError, ValueError):  # there is no such file, or it says "max"
+                quota, period = map(int, " ".join((group / name).read_text() for name in names).split())
+                quotas += [max(quota // period, 1)] if quota > 0 else []
+    return min(quotas, default=None)
+
+
+def _control_groups(root: Path) -> Iterator[Path]:
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                own = Path(name.lstrip("/"))
+                yield from (root / "sys/fs/cgroup" / controllers / group for group in (own, *own.parents))
 
 
 def limit_threads(count: int) -> None:

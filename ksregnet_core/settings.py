@@ -1,16 +1,19 @@
 """Every setting, declared once. XML properties, command-line flags and the table in the docs all come from here."""
 
 import csv
+import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from ksregnet_core import limits
 from ksregnet_core.errors import InputError
 
-MOST_SPOKES = 200_000
+MOST_SPOKES = limits.SPOKES.most
+LONGEST_QUOTE = 60  # characters of what was typed, in an error
 LARGEST_RADIUS_MM = 200
 ExtraImage = Literal["undersampled", "field", "coil_maps"]
 
@@ -33,13 +36,27 @@ class Settings(BaseModel):
         """From values as people type them. Raises `SettingError`."""
         for name in values:
             if name not in cls.model_fields:
-                raise SettingError(name, f"unknown property {name!r}{nearest(name, cls.model_fields)}")
+                raise SettingError(name, f"unknown property {quoted(name)}{nearest(name, cls.model_fields)}")
         try:
-            return cls.model_validate(values)
+            return cls.model_validate({name: cls._as_meant(name, value) for name, value in values.items()})
         except ValidationError as error:
             first = error.errors()[0]
             name, cause = str(first["loc"][0]), first["msg"].removeprefix("Value error, ")
-            raise SettingError(name, f"{name} cannot be {values[name]!r}: {cause[0].lower()}{cause[1:]}") from None
+            if first["type"] == "literal_error":
+                cause += nearest(str(first["input"]), _choices(cls.model_fields[name].annotation))
+            raise SettingError(
+                name, f"{name} cannot be {quoted(values[name])}: {cause[0].lower()}{cause[1:]}"
+            ) from None
+
+    @classmethod
+    def _as_meant(cls, name: str, value: Any) -> Any:
+        """Without the spaces around it, and a choice in whichever case it was typed."""
+        if not isinstance(value, str):
+            return value
+        kind, text = cls.model_fields[name].annotation, value.strip()
+        if int in (kind, *get_args(kind)) and re.fullmatch(r"\d+\.000", text):
+            raise SettingError(name, f"{name} cannot be {quoted(value)}: write a whole number with no point in it")
+        return next((choice for choice in _choices(kind) if choice.lower() == text.lower()), text)
 
 
 class ChainSettings(Settings):
@@ -116,6 +133,11 @@ class RegistrationSettings(Settings):
         "auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto (a GPU if there is one), cpu, cuda or cuda:N."
     )
 
+    @field_validator("method", "device", mode="before")
+    @classmethod
+    def _in_any_case(cls, word: Any) -> Any:
+        return word.lower() if isinstance(word, str) else word
+
     @field_validator("method")
     @classmethod
     def _known(cls, method: str) -> str:
@@ -149,7 +171,7 @@ class PropagationSettings(Settings):
     @field_validator("extra_images", mode="before")
     @classmethod
     def _split(cls, names: Any) -> Any:
-        return names.replace(",", " ").split() if isinstance(names, str) else names
+        return names.lower().replace(",", " ").split() if isinstance(names, str) else names
 
     @field_validator("structures", mode="before")
     @classmethod
@@ -157,7 +179,10 @@ class PropagationSettings(Settings):
         """A name may hold spaces, and in double quotes it may hold commas."""
         if not isinstance(names, str):
             return names
-        rows = csv.reader(names.splitlines(), skipinitialspace=True)
+        try:
+            rows = list(csv.reader(names.splitlines(), skipinitialspace=True))
+        except csv.Error:
+            raise ValueError("it is no list of names") from None
         return [name.strip() for row in rows for name in row if name.strip()]
 
     @field_validator("sphere", mode="before")
@@ -178,4 +203,17 @@ GROUPS = (AccumulatorSettings, RegistrationSettings, PropagationSettings, ChainS
 
 def nearest(name: str, valid: Iterable[str]) -> str:
     """The end of a complaint about a misspelt name."""
-    return "".join(f"; the nearest is {match!r}" for match in get_close_matches(name.lower(), list(valid), 1, 0))
+    matches = get_close_matches(name[:LONGEST_QUOTE].lower(), list(valid), 1, 0)
+    return "".join(f"; the nearest is {match!r}" for match in matches)
+
+
+def quoted(typed: object) -> str:
+    """What was typed, for an error."""
+    return repr(f"{typed[:LONGEST_QUOTE]}..." if isinstance(typed, str) and len(typed) > LONGEST_QUOTE else typed)
+
+
+def _choices(kind: Any) -> list[str]:
+    """The words that a setting of this type may be, if it is a choice."""
+    if get_origin(kind) is Literal:
+        return [word for word in get_args(kind) if isinstance(word, str)]
+    return [word for part in get_args(kind) for word in _choices(part)]

@@ -3,20 +3,18 @@
 Errors name files and series numbers, and never quote what a file says of the patient.
 """
 
-import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pydicom
 from pydicom.misc import is_dicom
 from pydicom.valuerep import TM
 
 from ksregnet_core.errors import InputError
+from ksregnet_core.formats.dicom_file import frame_pixels, frame_tags, read_dataset, reading
 from ksregnet_core.formats.grids import Cine, affine_geometry
 from ksregnet_core.planning.structures import Volume
 
@@ -69,19 +67,6 @@ def read_dicom_volume(path: Path | str) -> Volume:
     return Volume(values, _affine(frames, path), frames[0].frame_of_reference, frames[0].series[1])
 
 
-@contextmanager
-def reading(file: Path, fault: str = "cut off or damaged") -> Iterator[None]:
-    """Around all use of a file's values, which pydicom parses only when they are asked for."""
-    with warnings.catch_warnings(), pydicom.config.disable_value_validation():
-        warnings.simplefilter("ignore")  # pydicom's remarks on a vendor's values quote them
-        try:
-            yield
-        except (InputError, PermissionError):
-            raise
-        except Exception:  # pydicom has no one error for a damaged file
-            raise InputError(f"{file} is {fault}") from None
-
-
 def _read_frames(path: Path) -> list[_Frame]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
@@ -96,35 +81,13 @@ def _read_frames(path: Path) -> list[_Frame]:
 def _read_file(file: Path) -> tuple[str, list[_Frame]]:
     """The instance's UID and its frames: none if it is not an image in the patient's coordinates."""
     with reading(file, "cut off, damaged, or lacks its orientation or pixel spacing"):
-        dataset = pydicom.dcmread(file)
+        dataset = read_dataset(file)
         frames = []
         is_image = "Rows" in dataset and dataset.get("Modality") not in NOT_ANATOMY
         if is_image and frame_tags(dataset, 0)("ImagePositionPatient"):
             pixels = frame_pixels(dataset, file)
             frames = [_frame(frame_tags(dataset, n), image, n) for n, image in enumerate(pixels)]
         return str(dataset.get("SOPInstanceUID") or file), frames
-
-
-def frame_pixels(dataset: pydicom.Dataset, file: Path) -> np.ndarray:
-    """(frame, y, x), as stored."""
-    if dataset.get("SamplesPerPixel", 1) != 1:
-        raise InputError(f"{file} is a colour image")
-    if "MOSAIC" in (dataset.get("ImageType") or ()):
-        raise InputError(f"{file} is a mosaic of slices: convert the series to NIfTI")
-    try:
-        return dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns)
-    except (RuntimeError, NotImplementedError):
-        syntax = dataset.file_meta.TransferSyntaxUID.name
-        raise InputError(f"{file} is stored as {syntax}, which cannot be decoded here: decompress it") from None
-
-
-def frame_tags(dataset: pydicom.Dataset, index: int) -> Callable[[str], Any]:
-    """Looks up one frame's tags by keyword: an enhanced file's per-frame and shared groups come before the file's."""
-    shared = dataset.get("SharedFunctionalGroupsSequence") or []
-    own = (dataset.get("PerFrameFunctionalGroupsSequence") or [])[index : index + 1]
-    sequences = [element for group in (*shared, *own) for element in group if element.keyword and element.VR == "SQ"]
-    sources = [dataset, *(item for sequence in sequences for item in sequence.value[:1])]
-    return lambda keyword: next((source.get(keyword) for source in reversed(sources) if keyword in source), None)
 
 
 def _frame(tag: Callable[[str], Any], pixels: np.ndarray, index: int) -> _Frame:

@@ -11,7 +11,7 @@ import numpy as np
 from ksregnet_core.errors import InputError
 from ksregnet_core.geometry import Geometry
 
-MAX_VOXELS = 2**30
+FINEST_MM, FURTHEST_MM = 1e-6, 1e7  # no image has voxels so small, or lies so far out
 SHEAR_TOLERANCE = 0.01  # cosine of the angle between two axes
 
 
@@ -33,6 +33,14 @@ def affine_geometry(affine: np.ndarray, shape: tuple[int, ...], source: Path | s
     position = affine[:3, :3] @ (np.array(shape) // 2) + affine[:3, 3]
     nz, ny, nx = shape
     return Geometry((nz, ny, nx), *(tuple(vector.tolist()) for vector in (spacing, position, *axes.T[::-1])))
+
+
+def check_affine(affine: np.ndarray, source: Path | str) -> None:
+    """Refuse a (4, 4) affine, in millimetres, that no arithmetic could be trusted with."""
+    if not (np.abs(affine) < FURTHEST_MM).all():
+        raise InputError(f"{source} has an affine that is not finite, or lies kilometres from any patient")
+    if np.linalg.matrix_rank(affine[:3, :3], FINEST_MM) < 3:
+        raise InputError(f"{source} has an affine that gives its voxels no size")
 
 
 def check_free(path: Path | str, overwrite: bool) -> None:

@@ -1,6 +1,7 @@
 """Arrays on a `Geometry` as MRD images, and back. Voxel n // 2 lies at the image's `position`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from html import escape
 from typing import Any
 
@@ -11,6 +12,7 @@ from ksregnet_core.errors import InputError
 from ksregnet_core.formats.messages import IMAGE_DTYPES, Image, check_axes, set_fields
 from ksregnet_core.geometry import Geometry
 
+TURNED = {"read_dir": "ImageRowDir", "phase_dir": "ImageColumnDir"}
 DATA_TYPES = {dtype: code for code, dtype in IMAGE_DTYPES.items()}
 
 
@@ -58,7 +60,24 @@ def image_geometry(image: Image) -> Geometry:
         raise InputError("an MRD image has no matrix size or no field of view")
     vectors = [tuple(vector) for vector in (head.position, head.read_dir, head.phase_dir, head.slice_dir)]
     geometry = Geometry((nz, ny, nx), (z_mm / nz, y_mm / ny, x_mm / nx), *vectors)
-    if not np.isfinite(vectors).all() or not np.allclose(geometry.axes.T @ geometry.axes, np.eye(3), atol=1e-3):
+    return _checked(geometry)
+
+
+def turned_geometry(image: Image) -> Geometry:
+    """The same for an image that was flipped or rotated for display: MRD then gives its axes in its attributes."""
+    geometry, meta = image_geometry(image), image.meta
+    try:
+        turned: dict[str, Any] = {
+            axis: tuple(np.array(meta[key], float).reshape(3).tolist()) for axis, key in TURNED.items() if key in meta
+        }
+    except ValueError:
+        raise InputError("an MRD image's ImageRowDir or ImageColumnDir is not three numbers") from None
+    return _checked(replace(geometry, **turned))
+
+
+def _checked(geometry: Geometry) -> Geometry:
+    axes = geometry.axes.clip(-2, 2)
+    if not np.isfinite(geometry.position).all() or not np.allclose(axes.T @ axes, np.eye(3), atol=1e-3):
         raise InputError("an MRD image has no position, or its directions are not perpendicular unit vectors")
     return geometry
 

@@ -1,7 +1,9 @@
 """NIfTI files. On disk they are (x, y, z, t) in RAS; here they are (t, z, y, x) in LPS millimetres."""
 
+import gzip
+import io
 import itertools
-import math
+import logging
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +13,12 @@ import numpy as np
 from nibabel.affines import apply_affine
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
+from nibabel.volumeutils import apply_read_scaling
 
+from ksregnet_core import limits
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.grids import MAX_VOXELS, Cine, affine_geometry, check_free, check_on_grid
+from ksregnet_core.formats.grids import Cine, affine_geometry, check_affine, check_free, check_on_grid
+from ksregnet_core.formats.unpacking import check_voxels, read_voxels
 from ksregnet_core.geometry import Geometry
 
 FORMS_AGREE_MM = 1.0
@@ -24,6 +29,7 @@ SPACE_BITS, TIME_BITS = 0x07, 0x38  # of `xyzt_units`
 MM_PER_UNIT = {1: 1e3, 3: 1e-3}
 SECONDS_PER_UNIT = {8: 1.0, 16: 1e-3, 24: 1e-6}
 SLOWEST_FRAME_S = 4.0  # a frame time with no unit is in seconds up to this number, and in milliseconds above it
+UNHEARD = logging.Logger(__name__, logging.CRITICAL + 1)  # for what nibabel says as it mends a header
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,28 +46,23 @@ def is_nifti(path: Path | str) -> bool:
     return str(path).lower().endswith((".nii", ".nii.gz"))
 
 
-def read_nifti(path: Path | str) -> Nifti:
+def read_nifti(path: Path | str, limit: limits.Limit = limits.FILE_VOXELS) -> Nifti:
     """Read a file of two to four axes, not counting later ones of length 1."""
     if not Path(path).exists():
         raise InputError(f"{path}: no such file")
     try:
-        image = nibabel.load(path, mmap=False)
-        if not isinstance(image, nibabel.Nifti1Pair):
-            raise ImageFileError
-        shape = (*image.shape, 1, 1)[:3]
-        if not 0 < math.prod(image.shape) <= MAX_VOXELS or sum(size > 1 for size in image.shape[3:]) > 1:
-            raise InputError(f"{path} is {image.shape}: at most four axes and {MAX_VOXELS:,} voxels can be read")
-        values = np.asarray(image.dataobj).reshape(*shape, -1).T
-        affine, oriented = _affine(image.header, shape, path)
+        packed = str(path).lower().endswith(".gz")
+        with gzip.open(path) if packed else Path(path).open("rb") as file, np.errstate(all="ignore"):
+            header = _header(file)
+            values = _values(file, header, limit, path)
+            affine, oriented = _affine(header, values.shape[:0:-1], path)
     except (InputError, PermissionError):
         raise
     except ImageFileError:
         raise InputError(f"{path} is not a NIfTI file (.nii or .nii.gz)") from None
-    except (OSError, EOFError, ValueError, OverflowError, zlib.error, HeaderDataError):
+    except (OSError, EOFError, ValueError, LookupError, OverflowError, zlib.error, HeaderDataError):
         raise InputError(f"{path} is cut off or damaged") from None
-    if values.dtype.kind not in "uifc":
-        raise InputError(f"{path} holds colours, not one number a voxel")
-    return Nifti(values, affine, oriented, _frame_s(image.header))
+    return Nifti(values, affine, oriented, _frame_s(header))
 
 
 def read_nifti_cine(path: Path | str) -> Cine:
@@ -91,6 +92,32 @@ def write_nifti(
     nibabel.save(image, path)
 
 
+def _header(file: io.BufferedIOBase) -> nibabel.Nifti1Header:
+    """Without its extensions, for which nibabel would take as much memory as they ask."""
+    start = file.read(nibabel.Nifti2Header.sizeof_hdr)
+    for kind in (nibabel.Nifti1Header, nibabel.Nifti2Header):
+        if kind.may_contain_header(start):
+            header = kind(start[: kind.sizeof_hdr], check=False)
+            header.check_fix(UNHEARD)
+            return header
+    raise ImageFileError
+
+
+def _values(file: io.BufferedIOBase, header: nibabel.Nifti1Header, limit: limits.Limit, path: Path | str) -> np.ndarray:
+    """(t, z, y, x), scaled."""
+    shape, dtype = header.get_data_shape(), header.get_data_dtype()
+    if dtype.kind not in "uifc":
+        raise InputError(f"{path} holds colours, not one number a voxel")
+    if sum(size > 1 for size in shape[3:]) > 1:
+        raise InputError(f"{path} is {shape}: at most four axes can be read")
+    check_voxels(shape, dtype.itemsize, limit, path)
+    limits.TEXT_BYTES.check(header.get_data_offset(), f"the header of {path}")
+    file.seek(max(header.get_data_offset(), header.single_vox_offset))
+    stored = read_voxels(file, shape, dtype).reshape(*(*shape, 1, 1)[:3], -1, order="F")
+    file.read(1)  # at its end, gzip tests its checksum
+    return apply_read_scaling(stored, *header.get_slope_inter()).T
+
+
 def _affine(header: nibabel.Nifti1Header, shape: tuple[int, ...], path: Path | str) -> tuple[np.ndarray, bool]:
     """The affine, and whether the file gave one in the patient's coordinates."""
     mm = MM_PER_UNIT.get(int(header["xyzt_units"]) & SPACE_BITS, 1.0)
@@ -100,8 +127,6 @@ def _affine(header: nibabel.Nifti1Header, shape: tuple[int, ...], path: Path | s
     forms = [to_lps @ form for form, code in stored if code in PATIENT_FORMS and not np.array_equal(form, np.eye(4))]
     corners = list(itertools.product(*((0, size - 1) for size in shape)))
     affine = forms[0] if forms else to_lps @ header.get_best_affine()
-    if not np.isfinite(affine).all():
-        raise InputError(f"{path} has an affine that is not finite")
     if (
         len(forms) == 2
         and np.abs(apply_affine(forms[0], corners) - apply_affine(forms[1], corners)).max() > FORMS_AGREE_MM
@@ -110,8 +135,7 @@ def _affine(header: nibabel.Nifti1Header, shape: tuple[int, ...], path: Path | s
     if shape[2] == 1 and not affine[:3, 2].any():  # a 2D file need not give a thickness
         normal = np.cross(affine[:3, 0], affine[:3, 1])
         affine[:3, 2] = normal / (np.linalg.norm(normal) or 1)
-    if np.linalg.matrix_rank(affine[:3, :3]) < 3:
-        raise InputError(f"{path} has an affine that gives its voxels no size")
+    check_affine(affine, path)
     return affine @ REVERSE_AXES, bool(forms)
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.dicom_export import Series
-from ksregnet_core.formats.grids import check_free
+from ksregnet_core.formats.grids import FURTHEST_MM, check_free
 from ksregnet_core.geometry import Geometry, central
 from ksregnet_core.prior.model import Prior
 
@@ -112,6 +112,8 @@ def to_parts(saved: SavedPrior) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 def from_parts(facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> SavedPrior:
     """Parts that do not belong together raise `ValueError`, `TypeError` or `LookupError`."""
     geometry = Geometry(**{name: tuple(vector) for name, vector in facts["geometry"].items()})
+    if not (np.abs(np.array(astuple(geometry), float).reshape(6, 3)) < FURTHEST_MM).all():
+        raise ValueError("the prior lies nowhere")
     asked = geometry.resized(tuple(facts["shown_shape"]))
     prior = Prior(
         image=arrays["image"],

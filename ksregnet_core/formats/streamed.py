@@ -12,7 +12,7 @@ from ksregnet_core.errors import InputError
 from ksregnet_core.formats.contours.entries import Entry
 from ksregnet_core.formats.contours.labels import numbered_entries
 from ksregnet_core.formats.dicom_export import Series
-from ksregnet_core.formats.images import image_geometry, to_image
+from ksregnet_core.formats.images import to_image, turned_geometry
 from ksregnet_core.formats.messages import Image
 from ksregnet_core.formats.prior_file import VERSION, SavedPrior, from_parts, to_parts
 from ksregnet_core.geometry import Geometry
@@ -34,7 +34,7 @@ def contours_image(masks: Mapping[str, np.ndarray], geometry: Geometry, prior_id
 
 def contour_entries(image: Image) -> list[Entry]:
     """Each channel is read like a NIfTI file of that name: as one mask, or as a label map."""
-    meta, geometry = image.meta, image_geometry(image)
+    meta, geometry = image.meta, turned_geometry(image)
     names = np.atleast_1d(meta.get("structures", [])).tolist()
     if len(names) != len(image.data) or not all(names):
         raise InputError(f"the contours in the stream have {len(image.data)} channels: `structures` must name each")
@@ -79,4 +79,5 @@ def _listed(matrix: np.ndarray) -> dict[str, Any]:
 
 def _array(parts: dict[str, Any]) -> np.ndarray:
     real = np.array(parts["real"], float)
-    return real + 1j * np.array(parts["imag"], float) if "imag" in parts else real
+    with np.errstate(invalid="ignore"):  # what is not finite is refused with the other parts
+        return real + 1j * np.array(parts["imag"], float) if "imag" in parts else real

@@ -10,6 +10,7 @@ from typing import Any
 import ismrmrd
 import numpy as np
 
+from ksregnet_core import limits
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.messages import (
     IMAGE_DTYPES,
@@ -25,16 +26,23 @@ from ksregnet_core.formats.messages import (
     Response,
     Text,
     Waveform,
+    flag_mask,
 )
 
 Read = Callable[[int], bytes]  # up to that many bytes, and none only at the end: `file.read` or `socket.recv`
 
-MIB = 2**20
-MAX_TEXT_BYTES = 16 * MIB  # a header, a configuration, an image's attributes
-MAX_READOUT_BYTES = 64 * MIB  # 128 coils of 65,535 samples; also a trajectory or a waveform
-MAX_IMAGE_BYTES = 2048 * MIB  # 256 × 256 × 128 complex voxels from 32 coils
+MIB = limits.MIB
 READ_BYTES = MIB  # memory is taken as bytes arrive, not as a length promises them
 NAME_BYTES = 1024
+COMPRESSED = flag_mask(ismrmrd.ACQ_COMPRESSION1, ismrmrd.ACQ_COMPRESSION2)  # Gadgetron's client then sends another body
+NOT_TAKEN = {
+    1018: "a DICOM image",
+    1019: "a dependency query",
+    1023: "a buffer of k-space",
+    1024: "an array of images",
+    1030: "a bare array",
+    1050: "a bucket of readouts",
+}
 
 U16, U32, U64 = struct.Struct("<H"), struct.Struct("<I"), struct.Struct("<Q")
 FLOAT, COMPLEX, COUNT = np.dtype("<f4"), np.dtype("<c8"), np.dtype("<u4")
@@ -60,6 +68,8 @@ def read_message(read: Read) -> Message:
     if not start:
         raise InputError("the MRD stream ended without its closing message")
     (number,) = U16.unpack(start if len(start) == U16.size else start + _exactly(read, 1))
+    if number in NOT_TAKEN:
+        raise InputError(f"MRD message id {number} is {NOT_TAKEN[number]}: send single readouts, waveforms and images")
     if number not in READERS:
         raise InputError(f"unknown MRD message id {number}")
     return READERS[number](read)
@@ -87,7 +97,8 @@ def _body(message: Message) -> list[Any]:
         case Response(correlation_id, text):
             return [U64.pack(correlation_id), *_counted(U64, text.encode())]
         case ConfigName(name):
-            _check_size(len(name.encode()), NAME_BYTES - 1, "pipeline name")
+            if len(name.encode()) >= NAME_BYTES:
+                raise InputError(f"the pipeline's name is past MRD's limit of {NAME_BYTES - 1} bytes")
             return [name.encode().ljust(NAME_BYTES, b"\0")]
     return []
 
@@ -99,13 +110,8 @@ def _packed(array: np.ndarray, dtype: np.dtype, shape: tuple[int, ...]) -> np.nd
 
 
 def _counted(length: struct.Struct, text: bytes) -> list[Any]:
-    _check_size(len(text), MAX_TEXT_BYTES, "text")
+    limits.TEXT_BYTES.check(len(text), "an MRD text")
     return [length.pack(len(text)), text]
-
-
-def _check_size(size: int, limit: int, what: str) -> None:
-    if size > limit:
-        raise InputError(f"an MRD {what} of {size:,} bytes is past the limit of {limit:,}")
 
 
 def _image_layout(head: ismrmrd.ImageHeader) -> tuple[np.dtype, tuple[int, ...]]:
@@ -130,7 +136,7 @@ def _number(read: Read, layout: struct.Struct) -> int:
 
 def _bytes(read: Read, length: struct.Struct) -> bytes:
     size = _number(read, length)
-    _check_size(size, MAX_TEXT_BYTES, "text")
+    limits.TEXT_BYTES.check(size, "an MRD text")
     return _exactly(read, size)
 
 
@@ -142,29 +148,33 @@ def _head(read: Read, layout: Any) -> Any:
     return layout.from_buffer_copy(_exactly(read, ctypes.sizeof(layout)))
 
 
-def _array(read: Read, dtype: np.dtype, shape: tuple[int, ...], limit: int, what: str) -> np.ndarray:
+def _array(read: Read, dtype: np.dtype, shape: tuple[int, ...], limit: limits.Limit, what: str) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
-    _check_size(size, limit, what)
+    limit.check(size, f"an MRD {what}")
     return np.ndarray(shape, dtype, _exactly(read, size))
 
 
 def _acquisition(read: Read) -> Acquisition:
     head = _head(read, ismrmrd.AcquisitionHeader)
+    if head.flags & COMPRESSED:
+        raise InputError("the readouts are compressed: send them as they are, without the client's -P or -T")
     samples = head.number_of_samples
-    trajectory = _array(read, FLOAT, (samples, head.trajectory_dimensions), MAX_READOUT_BYTES, "trajectory")
-    data = _array(read, COMPLEX, (head.active_channels, samples), MAX_READOUT_BYTES, "readout")
+    trajectory = _array(read, FLOAT, (samples, head.trajectory_dimensions), limits.READOUT_BYTES, "trajectory")
+    data = _array(read, COMPLEX, (head.active_channels, samples), limits.READOUT_BYTES, "readout")
     return Acquisition(head, data, trajectory)
 
 
 def _image(read: Read) -> Image:
     head = _head(read, ismrmrd.ImageHeader)
     attributes = _bytes(read, U64)
-    return Image(head, _array(read, *_image_layout(head), MAX_IMAGE_BYTES, "image"), attributes)
+    return Image(head, _array(read, *_image_layout(head), limits.IMAGE_BYTES, "image"), attributes)
 
 
 def _waveform(read: Read) -> Waveform:
     head = _head(read, ismrmrd.WaveformHeader)
-    return Waveform(head, _array(read, COUNT, (head.channels, head.number_of_samples), MAX_READOUT_BYTES, "waveform"))
+    return Waveform(
+        head, _array(read, COUNT, (head.channels, head.number_of_samples), limits.READOUT_BYTES, "waveform")
+    )
 
 
 def _query(read: Read) -> Query:

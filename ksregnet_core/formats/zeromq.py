@@ -15,6 +15,7 @@ from typing import Self
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
+from ksregnet_core import limits
 from ksregnet_core.errors import InputError, printable
 from ksregnet_core.formats import wire
 from ksregnet_core.formats.messages import Close, Message
@@ -23,7 +24,6 @@ DEFAULT_ADDRESS = "tcp://127.0.0.1:5555"
 JOIN_TIMEOUT_S = 60.0
 WINDOW_BYTES = 64 * wire.MIB
 CREDIT_BYTES = wire.MIB  # the tracker reports what it has taken at least this often
-MAX_FRAME_BYTES = 3 * wire.MAX_READOUT_BYTES
 MAX_WORDS = 300  # characters of the other end's reason for stopping
 HEARTBEAT_MS, SILENCE_MS, RECONNECT_MS, LINGER_MS = 1000, 4000, 20, 1000
 POLL_S = 0.25
@@ -46,7 +46,8 @@ class _End:
         self._context = zmq.Context()
         self._socket = self._context.socket(kind)
         self._socket.sndhwm = self._socket.rcvhwm = 0  # the window bounds the queues
-        self._socket.maxmsgsize = MAX_FRAME_BYTES
+        self._socket.maxmsgsize = limits.FRAME_BYTES.most
+        self._socket.ipv6 = "[" in self.address  # off by default
         self._socket.heartbeat_ivl, self._socket.heartbeat_timeout = HEARTBEAT_MS, SILENCE_MS
         self._socket.reconnect_ivl = RECONNECT_MS
 
@@ -112,6 +113,7 @@ class ScannerEnd(_End):
         while self._sent - self._taken >= WINDOW_BYTES:
             self._wait()
         body = wire.encode(message)
+        limits.FRAME_BYTES.check(len(body), "a message over ZeroMQ")  # the tracker would hang up without a word
         self._deliver(MRD, body)
         self._sent += len(body)
         self._closing = body == CLOSE

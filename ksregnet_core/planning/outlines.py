@@ -7,6 +7,7 @@ import numpy as np
 from nibabel.affines import from_matvec
 from skimage.measure import find_contours
 
+from ksregnet_core import limits
 from ksregnet_core.errors import InputError
 from ksregnet_core.planning.structures import Structure
 
@@ -15,7 +16,8 @@ FLATNESS_MM = 0.5  # how far an outline's points may stray from its plane
 WIDEST_GAP_MM = 12.5  # planes further apart than this are not neighbouring slices
 BREAK = 1.5  # nor are planes so many times further apart than those beside them
 FINEST_PIXEL_MM, PIXEL_BUDGET = 0.25, 2e6
-MOST_PLANES = 2048
+DRAWN_BUDGET = 2**25  # voxels, once the planes that were passed over are counted in
+THINNEST_MM, THICKEST_MM = 1e-3, 1e3
 HOLE = 0.95  # share of an outline that lies in what larger ones enclose, if it is a hole
 
 
@@ -39,6 +41,12 @@ def usual_gap(planes_mm: np.ndarray) -> float | None:
     return float(np.quantile(gaps, 0.5, method="lower")) if len(gaps) else None
 
 
+def thickness(stated: float | str | None) -> float | None:
+    """What a file says of its slices, if that can be a thickness in millimetres."""
+    mm = abs(float(stated or 0))
+    return mm if THINNEST_MM < mm < THICKEST_MM else None
+
+
 def fill(
     name: str, outlines: Sequence[np.ndarray], pitch_mm: float | None = None, exclusive: bool = False
 ) -> Structure:
@@ -54,21 +62,35 @@ def fill(
     planes, numbers = plane_offsets([points[:, 0].mean() for points in local])
     corners = np.concatenate(local)[:, 1:]
     low, size = corners.min(0), np.ptp(corners, axis=0)
-    pixel = max(FINEST_PIXEL_MM, np.sqrt(size.prod() * len(planes) / PIXEL_BUDGET), size.max() / PIXEL_BUDGET**0.5)
+    share = max(len(planes) / PIXEL_BUDGET, len(_levels(name, planes, pitch_mm)[0]) / DRAWN_BUDGET)
+    pixel = max(FINEST_PIXEL_MM, np.sqrt(size.prod() * share), size.max() / PIXEL_BUDGET**0.5)
     shape = np.maximum(np.ceil(size / pixel - 1e-3), 1).astype(int)
     steps = np.maximum(size, 1e-3) / shape  # the grid fits the box exactly, so a thin strip keeps its width
     first = low + steps / 2
     masks = np.zeros((len(planes), *shape), bool)
     for number in range(len(planes)):
         polygons = [(local[index][:, 1:] - first) / steps for index in np.flatnonzero(numbers == number)]
-        masks[number] = _enclosed(polygons, shape, exclusive)
+        masks[number] = _enclosed(name, polygons, shape, exclusive)
     if not masks.any():
         raise InputError(f"the outlines of structure `{name}` enclose nothing")
     return stack(name, masks, planes, pitch_mm, from_matvec(axes * [1, *steps], axes @ [0, *first]))
 
 
 def stack(name: str, masks: np.ndarray, planes_mm: np.ndarray, pitch_mm: float | None, affine: np.ndarray) -> Structure:
-    """One structure from (plane, y, x) `masks`. `affine` takes (millimetres along the normal, y, x) to LPS.
+    """One structure from (plane, y, x) `masks`. `affine` takes (millimetres along the normal, y, x) to LPS."""
+    shown, first_mm, step_mm = _levels(name, planes_mm, pitch_mm)
+    box = Structure(masks, affine).cropped(planes=False)
+    limits.CONTOUR_VOXELS.check(len(shown) * box.mask[0].size, f"structure `{name}`")
+    mask = box.mask[shown]
+    mask[shown < 0] = False
+    if not mask.any():
+        raise InputError(f"the outlines of structure `{name}` enclose nothing")
+    structure = Structure(mask, box.affine @ from_matvec(np.diag([step_mm, 1, 1]), [first_mm, 0, 0]))
+    return replace(structure.cropped(), flat=not pitch_mm and len(planes_mm) == 1)
+
+
+def _levels(name: str, planes_mm: np.ndarray, pitch_mm: float | None) -> tuple[np.ndarray, float, float]:
+    """Evenly spaced levels: the plane that each shows, or -1; where the first lies; and the step between them.
 
     A plane reaches halfway to its neighbour. Where slices were passed over, the structure has a gap.
     """
@@ -76,22 +98,19 @@ def stack(name: str, masks: np.ndarray, planes_mm: np.ndarray, pitch_mm: float |
     beside = np.fmax(np.r_[np.nan, gaps][:-1], np.r_[gaps, np.nan][1:])
     beside = np.minimum(np.nan_to_num(beside, nan=np.inf), WIDEST_GAP_MM)
     broken = gaps > (BREAK * pitch_mm if pitch_mm else np.minimum(BREAK * beside, WIDEST_GAP_MM))
-    thickness = step = pitch or 1.0
-    reach = np.r_[thickness, np.where(broken, thickness, gaps), thickness] / 2
+    thick = step = pitch or 1.0
+    reach = np.r_[thick, np.where(broken, thick, gaps), thick] / 2
     span = planes_mm[-1] - planes_mm[0]
     if np.allclose(gaps / step, np.round(gaps / step), atol=0.1) and np.allclose(reach, step / 2, rtol=0.1):
         step = span / round(span / step) if span else step
     else:
         step = 2 * reach.min() / 4
-    if (span + thickness) / step > MOST_PLANES:
-        raise InputError(f"structure `{name}` spans more than {MOST_PLANES} planes")
-    levels = planes_mm[0] - thickness / 2 + step * (np.arange(round((span + thickness) / step)) + 0.5)
-    levels += planes_mm[0] + span / 2 - levels.mean()
+    count = round((span + thick) / step)
+    limits.PLANES.check(max(count, len(planes_mm)), f"structure `{name}`")
+    levels = planes_mm[0] + span / 2 + step * (np.arange(count) - (count - 1) / 2)
     nearest = np.abs(levels[:, None] - planes_mm).argmin(1)
     beyond = levels - planes_mm[nearest]
-    mask = masks[nearest] & (np.abs(beyond) <= reach[nearest + (beyond > 0)] + 1e-6)[:, None, None]
-    structure = Structure(mask, affine @ from_matvec(np.diag([step, 1, 1]), [levels[0], 0, 0]))
-    return replace(structure.cropped(), flat=pitch is None and len(planes_mm) == 1)
+    return np.where(np.abs(beyond) <= reach[nearest + (beyond > 0)] + 1e-6, nearest, -1), levels[0], step
 
 
 def trace(mask: np.ndarray) -> list[np.ndarray]:
@@ -117,14 +136,21 @@ def _axes(outlines: Sequence[np.ndarray]) -> np.ndarray:
     return np.column_stack([normal, across, np.cross(across, normal)])
 
 
-def _enclosed(polygons: list[np.ndarray], shape: np.ndarray, exclusive: bool) -> np.ndarray:
-    insides = {inside.tobytes(): inside for inside in (_inside(polygon, shape) for polygon in polygons)}  # once each
+def _enclosed(name: str, polygons: list[np.ndarray], shape: np.ndarray, exclusive: bool) -> np.ndarray:
+    """Each polygon is drawn in its own box, so that a thousand islands cost no more than their areas."""
+    boxes = [np.ceil([polygon.min(0), polygon.max(0)]).clip(0, shape).astype(int) for polygon in polygons]
+    limits.CONTOUR_VOXELS.check(sum(np.prod(high - low) for low, high in boxes), f"structure `{name}`")
+    insides = {}
+    for polygon, (low, high) in zip(polygons, boxes, strict=True):
+        limits.CROSSINGS.check(np.abs(np.diff(polygon[:, 0])).sum(), f"an outline of structure `{name}`")
+        inside = _inside(polygon - low, high - low)
+        insides[*low, *high, hash(inside.tobytes())] = tuple(map(slice, low, high)), inside  # once, if saved twice
     mask = np.zeros(shape, bool)
-    for inside in sorted(insides.values(), key=np.count_nonzero, reverse=True):
+    for box, inside in sorted(insides.values(), key=lambda drawn: np.count_nonzero(drawn[1]), reverse=True):
         if exclusive:
-            mask ^= inside
+            mask[box] ^= inside
         else:
-            mask[inside] = np.count_nonzero(mask[inside]) < HOLE * np.count_nonzero(inside)
+            mask[box][inside] = np.count_nonzero(mask[box][inside]) < HOLE * np.count_nonzero(inside)
     return mask
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +18,7 @@ ROUNDING = 0.01  # voxels, and shares of one: what an affine in single precision
 MAX_SAMPLES = 32  # along one axis of one of the scan's voxels
 CENTRING_STEPS, TIE_BREAK = 24, 0.2
 SAME_PLANE_DEGREES = 5
+BLOCK_VOXELS = 2**18
 
 log = logging.getLogger(__name__)
 
@@ -34,19 +35,19 @@ def _place(name: str, structure: Structure, geometry: Geometry) -> np.ndarray:
     if structure.flat:
         structure = _thickened(name, structure, geometry)
     to_scan = np.linalg.inv(geometry.affine) @ structure.affine
-    points = apply_affine(to_scan, np.argwhere(structure.mask))  # in the scan's voxels
-    extent = np.abs(to_scan[:3, :3]).sum(1)  # of one of the structure's voxels, likewise
+    extent = np.abs(to_scan[:3, :3]).sum(1)  # of one of the structure's voxels, in the scan's
     shape = np.array(geometry.shape)
-    share = _share_inside(points, extent, shape)
+    share = _share_inside(_points(structure, to_scan), extent, shape)
     if share < LEAST_INSIDE:
-        raise _off_scan(name, points, geometry)
+        raise _off_scan(name, _points(structure, to_scan), geometry)
 
-    low = np.clip(np.floor(points.min(0) - extent), 0, shape - 1).astype(int)
-    high = np.clip(np.ceil(points.max(0) + extent), 0, shape - 1).astype(int) + 1
+    ends = np.concatenate([(points.min(0), points.max(0)) for points in _points(structure, to_scan)])
+    low = np.clip(np.floor(ends.min(0) - extent), 0, shape - 1).astype(int)
+    high = np.clip(np.ceil(ends.max(0) + extent), 0, shape - 1).astype(int) + 1
     coverage, deepest = _coverage(structure.mask, np.linalg.inv(to_scan), low, high)
     if shape[0] == 1:  # half of the slice, or of a structure thinner than it, must be met
-        if deepest < min(1, np.ptp(points[:, 0]) + extent[0]) / 2 - ROUNDING or not deepest:
-            raise _off_scan(name, points, geometry)
+        if deepest < min(1, np.ptp(ends[:, 0]) + extent[0]) / 2 - ROUNDING or not deepest:
+            raise _off_scan(name, _points(structure, to_scan), geometry)
         coverage /= deepest
     if coverage.sum() < 0.5:
         raise InputError(f"structure `{name}` fills less than half of one of the scan's voxels")
@@ -73,16 +74,26 @@ def _thickened(name: str, structure: Structure, geometry: Geometry) -> Structure
     return replace(structure, affine=affine)
 
 
-def _share_inside(points: np.ndarray, extent: np.ndarray, shape: np.ndarray) -> float:
+def _points(structure: Structure, to_scan: np.ndarray) -> Iterator[np.ndarray]:
+    """Its voxels' (n, [z, y, x]) places in the scan's grid, in blocks: all at once would take 50 bytes a voxel."""
+    flat = structure.mask.ravel()
+    for start in range(0, flat.size, BLOCK_VOXELS):
+        if len(found := np.flatnonzero(flat[start : start + BLOCK_VOXELS])):
+            yield apply_affine(to_scan, np.transpose(np.unravel_index(start + found, structure.mask.shape)))
+
+
+def _share_inside(blocks: Iterator[np.ndarray], extent: np.ndarray, shape: np.ndarray) -> float:
     """How much of a structure is in the field of view; for a single slice, how much of its cross-section."""
-    within = np.abs(points - (shape - 1) / 2) < (shape + extent) / 2 - ROUNDING * extent
-    if shape[0] == 1:
-        within = within[within[:, 0]]
-    return float(within.all(1).mean()) if len(within) else 0.0
+    inside = total = 0
+    for points in blocks:
+        within = np.abs(points - (shape - 1) / 2) < (shape + extent) / 2 - ROUNDING * extent
+        inside, total = inside + within.all(1).sum(), total + (within[:, 0].sum() if shape[0] == 1 else len(points))
+    return float(inside / total) if total else 0.0
 
 
-def _off_scan(name: str, points: np.ndarray, geometry: Geometry) -> InputError:
-    centre = points.mean(0)
+def _off_scan(name: str, blocks: Iterator[np.ndarray], geometry: Geometry) -> InputError:
+    means, counts = zip(*((points.mean(0), len(points)) for points in blocks), strict=True)
+    centre = np.average(means, 0, counts)
     beyond_mm = np.linalg.norm((centre - np.clip(centre, 0, np.array(geometry.shape) - 1)) * geometry.spacing_mm)
     return InputError(
         f"structure `{name}` lies off the scan, wholly or mostly: its centre is {beyond_mm:.1f} mm from the nearest "
@@ -98,10 +109,12 @@ def _coverage(mask: np.ndarray, from_scan: np.ndarray, low: np.ndarray, high: np
     linear = from_scan[:3, :3]
     counts = np.clip(np.ceil(np.linalg.norm(linear, axis=0) - ROUNDING), 1, MAX_SAMPLES).astype(int)
     depths, rows, columns = ((np.arange(count) + 0.5) / count - 0.5 for count in counts)
-    source, total, deepest = np.pad(mask, 1).astype(np.float32), np.zeros(high - low), 0.0
+    source, total, deepest = np.pad(mask, 1).astype(np.uint8), np.zeros(high - low), 0.0
     for row, column in itertools.product(rows, columns):
         starts = apply_affine(from_scan, [low + np.array([depth, row, column]) for depth in depths]) + 1
-        through = np.mean([ndimage.affine_transform(source, linear, at, total.shape, order=1) for at in starts], 0)
+        through = np.mean(
+            [ndimage.affine_transform(source, linear, at, total.shape, np.float32, 1) for at in starts], 0
+        )
         total, deepest = total + through, max(deepest, float(through.max()))
     return total / (len(rows) * len(columns)), deepest
 

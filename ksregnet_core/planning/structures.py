@@ -21,9 +21,10 @@ class Structure:
     drawn_on: frozenset[str] = frozenset()  # the UIDs of the DICOM series that its file refers to
     flat: bool = False  # one plane of unknown thickness: it is taken to be as thick as the scan's voxels
 
-    def cropped(self) -> "Structure":
-        """The same in the smallest box. The mask must not be empty."""
+    def cropped(self, planes: bool = True) -> "Structure":
+        """The same in the smallest box, which without `planes` keeps all of z. The mask must not be empty."""
         spans = [np.flatnonzero(self.mask.any(others)) for others in ((1, 2), (0, 2), (0, 1))]
+        spans[0] = spans[0] if planes else np.arange(len(self.mask))
         mask = self.mask[tuple(slice(span[0], span[-1] + 1) for span in spans)].copy()
         return replace(self, mask=mask, affine=self.affine @ from_matvec(np.eye(3), [span[0] for span in spans]))
 

@@ -8,9 +8,8 @@ from typing import Any
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.messages import Config, ConfigName
 from pipelines.chain import PIPELINE_2D
-from pipelines.loader import SHIPPED, Pipeline, load_pipeline, parse_pipeline
+from pipelines.loader import SHIPPED, Pipeline, load_pipeline, parse_pipeline, read_xml
 
-LARGEST_PIPELINE_BYTES = 2**20
 OPERATORS = frozenset({"device", "threads"})  # where the operator sets these, no pipeline can
 TOGETHER = (  # a pipeline that sets one of a group takes none of that group from the operator
     frozenset({"prior", "prior_spokes", "prior_seconds"}),
@@ -45,7 +44,7 @@ class Catalogue:
             raise InputError(f"{error}. The shipped pipelines are {', '.join(self.shipped)}") from None
         if not path.is_file():
             raise InputError(f"{name!r} is not a pipeline")
-        return self._completed(path.read_bytes(), path.name)
+        return self._completed(read_xml(path), path.name)
 
     def locate(self, name: Path) -> Path:
         """The file or folder that a client means. The refusal is the same, whatever may exist elsewhere."""
@@ -71,7 +70,6 @@ class Catalogue:
         return any(map(real.is_relative_to, self._folders)) and (real.is_file() or real.is_dir())
 
     def _completed(self, xml: bytes, name: str) -> Pipeline:
-        check_size(xml, name)
         return self.with_defaults(parse_pipeline(xml, name, self.locate))
 
     def with_defaults(self, pipeline: Pipeline) -> Pipeline:
@@ -80,11 +78,6 @@ class Catalogue:
         if own & {"contours", "sphere"}:  # what the operator said of their contours is not true of these
             spoken_for |= OF_CONTOURS
         return _with(pipeline, {name: value for name, value in self._settings.items() if name not in spoken_for})
-
-
-def check_size(xml: bytes, name: str) -> None:
-    if len(xml) > LARGEST_PIPELINE_BYTES:
-        raise InputError(f"{name} is past the limit of {LARGEST_PIPELINE_BYTES:,} bytes")
 
 
 def _with(pipeline: Pipeline, settings: Mapping[str, Any]) -> Pipeline:

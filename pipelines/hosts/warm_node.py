@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.messages import Config, ConfigName
 from pipelines.chain import Chain, Sink
-from pipelines.hosts.catalogue import check_size
 from pipelines.hosts.gadgetron import NAME
 from pipelines.hosts.server import Server
 from pipelines.loader import FIRST, LAST, WHOLE, parse_node
@@ -22,7 +21,6 @@ class WarmNode(Server):
     def _chain(self, config: Config | ConfigName) -> Chain:
         if not isinstance(config, Config):
             raise InputError("this is a node for Gadgetron to dial: a scanner needs `ksregnet serve`")
-        check_size(config.xml, NAME)
         pipeline, part = parse_node(config.xml, NAME, self._catalogue.locate)
         if self._out and part != WHOLE:
             raise InputError("a node that keeps run folders (--out) must run the whole chain")

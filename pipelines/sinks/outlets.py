@@ -26,6 +26,7 @@ class Outlet:
         wanted, self._context = endpoint(address), zmq.Context()
         self._socket = self._context.socket(self.kind)
         self._socket.sndhwm, self._socket.sndbuf = MOST_WAITING, SOCKET_BYTES
+        self._socket.ipv6 = "[" in wanted
         try:
             self._socket.bind(wanted)
         except zmq.ZMQError as error:

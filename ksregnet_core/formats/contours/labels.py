@@ -8,8 +8,10 @@ import numpy as np
 from nibabel.affines import voxel_sizes
 from scipy import ndimage
 
+from ksregnet_core import limits
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.contours.entries import Entry
+from ksregnet_core.formats.contours.entries import Entry, check_numbers
+from ksregnet_core.formats.grids import check_affine
 from ksregnet_core.formats.nifti import read_nifti
 from ksregnet_core.formats.nrrd import Nrrd, read_nrrd
 from ksregnet_core.planning.structures import Structure
@@ -23,15 +25,16 @@ SUFFIX = re.compile(r"(\.nii(\.gz)?|(\.seg)?\.nrrd)$", re.IGNORECASE)
 
 
 def nifti_entries(path: Path) -> list[Entry]:
-    nifti = read_nifti(path)
+    nifti = read_nifti(path, limits.CONTOUR_VOXELS)
     if not nifti.oriented:
         raise InputError(f"{path} has no orientation in the patient (sform or qform): save it with its image's affine")
     return _numbered(nifti.values, nifti.affine, path)
 
 
 def nrrd_entries(path: Path) -> list[Entry]:
-    nrrd = read_nrrd(path)
+    nrrd = read_nrrd(path, limits.CONTOUR_VOXELS)
     segments = sorted(int(found[1]) for key in nrrd.fields if (found := re.fullmatch(r"Segment(\d{1,6})_Name", key)))
+    check_numbers(segments, path)
     return [_segment(nrrd, number, path) for number in segments] or _numbered(nrrd.values, nrrd.affine, path)
 
 
@@ -41,10 +44,11 @@ def _segment(nrrd: Nrrd, number: int, path: Path) -> Entry:
     try:
         values = nrrd.values[int(layer or (0 if label else number))]
         value = int(label) if label else max(int(values.max()), 1)
-    except (ValueError, IndexError):
-        raise InputError(f"{path} gives segment `{name}` a layer or label that it does not have") from None
-    empty = "" if value in values else "is empty"
-    return Entry(str(name).strip(), number, partial(_drawn, values, value, nrrd.affine), empty)
+        with np.errstate(over="ignore"):
+            empty = "" if value in values else "is empty"
+    except (ValueError, IndexError, OverflowError):
+        raise InputError(f"{path} gives segment {number} a layer or label that it does not have") from None
+    return Entry(str(name), number, partial(_drawn, values, value, nrrd.affine), empty)
 
 
 def _numbered(values: np.ndarray, affine: np.ndarray, path: Path) -> list[Entry]:
@@ -55,6 +59,8 @@ def _numbered(values: np.ndarray, affine: np.ndarray, path: Path) -> list[Entry]
 
 def numbered_entries(values: np.ndarray, affine: np.ndarray, stem: str, source: Path | str) -> list[Entry]:
     """Of a (z, y, x) mask, named `stem`, or of a label map. `source` is named in errors."""
+    limits.CONTOUR_VOXELS.check(values.size, source)
+    check_affine(affine, source)
     labels, numbers = _labels(values, affine, source)
     return [
         Entry(stem if len(numbers) == 1 else f"{stem}_{number}", number, partial(_drawn, labels, index, affine))
@@ -84,21 +90,23 @@ def _labels(values: np.ndarray, affine: np.ndarray, path: Path | str) -> tuple[n
     if values.dtype.kind == "c":
         raise not_contours
     if values.dtype.kind == "f":
-        values = np.nan_to_num(values)
+        values = np.where(np.isnan(values), 0, values)
         if values.min() > -0.5 and values.max() < 1.5:  # probabilities, or a mask that was interpolated
             if _is_grey_scale(values, affine):
                 raise not_contours
             values = (values >= 0.5).view(np.uint8)
-        elif np.abs(values - values.round()).max() <= LABEL_TOLERANCE:
+        elif np.abs(values).max() < 2**32 and np.abs(values - values.round()).max() <= LABEL_TOLERANCE:
             values = values.round()
         else:
             raise not_contours
-    inside = values != 0
-    numbers, indices = np.unique(values[inside], return_inverse=True)
+    numbers = np.empty(0, values.dtype)
+    for plane in values:  # one at a time, as sorting and indexing take many times the memory of a mask
+        numbers = np.union1d(numbers, plane[plane != 0])[: MAX_LABELS + 1]
     if not len(numbers):
         raise InputError(f"{path} is empty: no voxel of it is marked")
     if len(numbers) > MAX_LABELS or numbers[0] < 0:
         raise not_contours
     labels = np.zeros(values.shape, np.uint8)
-    labels[inside] = indices + 1
+    for plane, labelled in zip(values, labels, strict=True):
+        labelled[plane != 0] = np.searchsorted(numbers, plane[plane != 0]) + 1
     return labels, [int(number) for number in numbers]

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
-import pydicom
 from pydicom.misc import is_dicom
 
+from ksregnet_core import limits
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.contours.entries import Entry, by_name
 from ksregnet_core.formats.contours.labels import nifti_entries, nrrd_entries
 from ksregnet_core.formats.contours.rtstruct import rtstruct_entries
 from ksregnet_core.formats.contours.seg import seg_entries
-from ksregnet_core.formats.dicom import reading
+from ksregnet_core.formats.dicom_file import read_dataset, reading
 from ksregnet_core.formats.nifti import is_nifti
 from ksregnet_core.formats.nrrd import is_nrrd
 from ksregnet_core.names import listed, meant, plain
@@ -38,6 +38,7 @@ def choose(found: list[Entry], names: Sequence[str], path: Path | str) -> dict[s
     """`read_contours` from what a file or the stream lists."""
     entries = by_name(found)
     chosen = _whole(names, entries) or [_meant(name, entries, path) for name in names] or _all_regions(entries, path)
+    limits.TRACKED.check(len(chosen), f"the choice from {path}")
     for name in chosen:
         if entries[name].unusable:
             raise InputError(f"structure `{name}` in {path} {entries[name].unusable}: choose another")
@@ -53,7 +54,7 @@ def file_entries(path: Path) -> list[Entry]:
         return nrrd_entries(path)
     file = _only_contour_file(path) if path.is_dir() else path
     with reading(file, "cut off, damaged, or not RTSTRUCT, SEG, NIfTI (.nii, .nii.gz) or NRRD (.nrrd)"):
-        dataset = pydicom.dcmread(file, force=True)  # some planning systems write no preamble
+        dataset = read_dataset(file)
         for keyword, reader in DICOM_READERS.items():
             if keyword in dataset:
                 return reader(dataset, file)
@@ -64,7 +65,7 @@ def _only_contour_file(folder: Path) -> Path:
     found = []
     for file in sorted(file for file in folder.rglob("*") if file.is_file() and is_dicom(file)):
         with reading(file):
-            if pydicom.dcmread(file, specific_tags=["Modality"]).get("Modality") in ("RTSTRUCT", "SEG"):
+            if read_dataset(file, specific_tags=["Modality"]).get("Modality") in ("RTSTRUCT", "SEG"):
                 found.append(file)
     if len(found) != 1:
         raise InputError(f"{folder} holds {len(found)} RTSTRUCT or SEG files: name the one file with the contours")

@@ -9,8 +9,9 @@ from pydicom import Dataset
 from pydicom.dataelem import RawDataElement
 
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.contours.entries import Entry
-from ksregnet_core.planning.outlines import area_vector, fill, plane_offsets, usual_gap
+from ksregnet_core.formats.contours.entries import Entry, check_numbers
+from ksregnet_core.formats.dicom_file import text_of
+from ksregnet_core.planning.outlines import area_vector, fill, plane_offsets, thickness, usual_gap
 from ksregnet_core.planning.structures import Structure
 
 EXCLUSIVE = "CLOSEDPLANAR_XOR"
@@ -26,13 +27,17 @@ class _Roi:
     outlines: list[np.ndarray]  # (n, LPS), closed
     kinds: set[str]
     pitch_mm: float | None
+    slab_mm: float | None  # the thickness that older files give each outline
     frame_of_reference: str | None
 
 
 def rtstruct_entries(dataset: Dataset, file: Path) -> list[Entry]:
     if "RTROIObservationsSequence" not in dataset and _ends_early(dataset):
         raise InputError(f"{file} is cut off or damaged")
-    drawings = {int(item.ReferencedROINumber): item for item in dataset.ROIContourSequence}
+    check_numbers([int(item.ROINumber) for item in dataset.StructureSetROISequence], file)
+    drawings: dict[int, list[Dataset]] = {}
+    for item in dataset.ROIContourSequence:
+        drawings.setdefault(int(item.ReferencedROINumber), []).append(item)
     frames = dataset.get("ReferencedFrameOfReferenceSequence") or []
     series = frozenset(
         str(series.get("SeriesInstanceUID"))
@@ -45,11 +50,9 @@ def rtstruct_entries(dataset: Dataset, file: Path) -> list[Entry]:
     entries = []
     for item in dataset.StructureSetROISequence:
         number, frame = int(item.ROINumber), item.get("ReferencedFrameOfReferenceUID") or usual_frame
-        rois.append(roi := _roi(drawings.get(number, Dataset()), str(frame or "") or None, file))
+        rois.append(roi := _roi(drawings.get(number, [Dataset()]), str(frame or "") or None, file))
         unusable = "" if roi.outlines else "is only points or lines" if roi.kinds else "is empty"
-        entries.append(
-            Entry(str(item.get("ROIName") or "").strip(), number, partial(_drawn, roi, rois, series), unusable)
-        )
+        entries.append(Entry(text_of(item, "ROIName"), number, partial(_drawn, roi, rois, series), unusable))
     return entries
 
 
@@ -59,18 +62,20 @@ def _ends_early(dataset: Dataset) -> bool:
     return isinstance(element, RawDataElement) and len(element.value or b"") < element.length
 
 
-def _roi(drawing: Dataset, frame_of_reference: str | None, file: Path) -> _Roi:
-    outlines, kinds = [], set()
-    for contour in drawing.get("ContourSequence") or []:
+def _roi(drawings: list[Dataset], frame_of_reference: str | None, file: Path) -> _Roi:
+    outlines, kinds, slab_mm = [], set(), None
+    for contour in (each for drawing in drawings for each in drawing.get("ContourSequence") or []):
         kind = str(contour.get("ContourGeometricType") or CLOSED[0]).strip()
         kinds.add(kind)
-        points = _points(contour)
+        points, slab_mm = _points(contour), thickness(contour.get("ContourSlabThickness"))
+        if slab_mm and contour.get("ContourOffsetVector"):  # from the outline to the middle of its slab
+            points = points + np.array(contour.ContourOffsetVector, float).reshape(3)
         if not (np.abs(points) < FURTHEST_MM).all():
             raise InputError(f"{file} has an outline whose coordinates are not those of a patient")
         if kind in CLOSED and len(points) > 2 and np.linalg.norm(area_vector(points)) > SMALLEST_MM2:
             outlines.append(points)
-    source = (drawing.get("SourcePixelPlanesCharacteristicsSequence") or [Dataset()])[0]
-    return _Roi(outlines, kinds, abs(float(source.get("SpacingBetweenSlices") or 0)) or None, frame_of_reference)
+    source = (drawings[0].get("SourcePixelPlanesCharacteristicsSequence") or [Dataset()])[0]
+    return _Roi(outlines, kinds, thickness(source.get("SpacingBetweenSlices")), slab_mm, frame_of_reference)
 
 
 def _points(contour: Dataset) -> np.ndarray:
@@ -95,7 +100,7 @@ def _pitch(roi: _Roi, others: list[_Roi]) -> float | None:
     if len(planes([roi])) >= ENOUGH_PLANES:
         return None
     parallel = [other for other in others if other.outlines and abs(_normal(other) @ normal) > PARALLEL]
-    return usual_gap(planes([max(parallel, key=lambda other: len(planes([other])))]))
+    return usual_gap(planes([max(parallel, key=lambda other: len(planes([other])))])) or roi.slab_mm
 
 
 def _normal(roi: _Roi) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The structures of one scan, wherever they come from: a file, the stream or a sphere."""
 
+from ksregnet_core import limits
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.contours.entries import Entry, by_name
 from ksregnet_core.formats.contours.reading import choose, file_entries
@@ -13,7 +14,6 @@ from ksregnet_core.prior.model import Prior
 from ksregnet_core.settings import PropagationSettings
 
 SPHERE = "sphere"
-MOST_STREAMED = 128  # structures
 
 
 class Contours:
@@ -39,8 +39,7 @@ class Contours:
         if twice := {entry.name for entry in entries} & {entry.name for entry in self._streamed}:
             raise InputError(f"structure `{min(twice)}` comes twice in the stream: send all its slices as one image")
         self._streamed += entries
-        if len(self._streamed) > MOST_STREAMED:
-            raise InputError(f"the stream holds over {MOST_STREAMED} structures")
+        limits.TRACKED.check(len(self._streamed), "the set of contours in the stream")
 
     def place(self, prior: Prior, series: Series) -> dict[str, Placed]:
         """`series` is the prior's own."""

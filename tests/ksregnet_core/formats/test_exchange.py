@@ -133,7 +133,7 @@ def test_a_nrrd_mask_in_ras_and_bad_ones(tmp_path):
         (b"", "not a NRRD"),
         (whole.replace(b"right-anterior-superior", b"scanner-xyz"), "no orientation"),
         (whole.replace(b"encoding:", b"data file: other.raw\nencoding:"), "another file"),
-        (whole.replace(b"sizes: 7", b"sizes: 7000000"), "more than"),
+        (whole.replace(b"sizes: 7", b"sizes: 7000000"), "too large"),
     ]:
         path.write_bytes(content)
         with pytest.raises(InputError, match=words):
