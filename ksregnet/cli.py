@@ -8,7 +8,19 @@ import typer
 from ksregnet.interrupts import insistent_ctrl_c
 from ksregnet_core.errors import InputError
 
-COMMANDS = ("demo", "simulate", "track", "report", "prior", "export", "serve", "gadgetron", "train", "bench")
+COMMANDS = (
+    "demo",
+    "simulate",
+    "track",
+    "report",
+    "prior",
+    "export",
+    "serve",
+    "gadgetron",
+    "train",
+    "evaluate",
+    "bench",
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for name in COMMANDS:

@@ -12,9 +12,9 @@ from pipelines.chain import Chain
 def provenance(chain: Chain) -> dict[str, Any]:
     """JSON values for the run's record."""
     paths = paths_of(chain)
-    hashes = {name: f"sha256:{_sha256(path)}" for name, path in paths.items()}
+    hashes = {name: f"sha256:{sha256(path)}" for name, path in paths.items()}
     settings = chain.pipeline.values()
-    weights = _sha256(paths.get("weights") or _shipped(settings["method"])) if "method" in settings else None
+    weights = sha256(paths.get("weights") or _shipped(settings["method"])) if "method" in settings else None
     return {
         "version": version("ksregnet"),
         "weights_sha256": weights,
@@ -35,10 +35,10 @@ def _shipped(method: str) -> Path:
     return shipped(method)
 
 
-def _sha256(path: Path) -> str:
+def sha256(path: Path) -> str:
     """Of a file; of a folder, that of the sorted hashes of its files, at any depth."""
     if path.is_dir():
-        hashes = sorted(_sha256(file) for file in path.rglob("*") if file.is_file() and os.access(file, os.R_OK))
+        hashes = sorted(sha256(file) for file in path.rglob("*") if file.is_file() and os.access(file, os.R_OK))
         return hashlib.sha256("".join(hashes).encode()).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
