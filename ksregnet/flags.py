@@ -22,6 +22,7 @@ def _with_flags(command: Command, groups: Groups) -> Command:
     flags = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_option(field))
         for name, field in _fields(groups).items()
+        if name not in signature.parameters  # the command has a flag of that name already
     ]
     command.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
     command.__annotations__ |= {flag.name: flag.annotation for flag in flags}

@@ -1,11 +1,14 @@
 """`ksregnet train`."""
 
+import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ksregnet.flags import given, with_groups
 from ksregnet_core.methods import LEARNED
+from ksregnet_core.settings import AccumulatorSettings
 
 if TYPE_CHECKING:
     from ksregnet.training.loop import Training
@@ -13,11 +16,15 @@ if TYPE_CHECKING:
 ITERATED_SLICES = 48
 
 
+@with_groups(AccumulatorSettings)
 def train(
     out: Annotated[Path, typer.Option(help="Folder for the checkpoint and the weights. A run found there is resumed.")],
     data: Annotated[
         list[str] | None,
-        typer.Argument(help="OCMR, NIfTI, DICOM or .npz cines, folders of those, or `phantom`.", show_default=False),
+        typer.Argument(
+            help="OCMR, NIfTI, DICOM or .npz cines, folders of those, or `phantom`; or else radial MRD files.",
+            show_default=False,
+        ),
     ] = None,
     method: Annotated[str, typer.Option(help=f"One of {', '.join(LEARNED)}.")] = "iterated",
     steps: Annotated[int, typer.Option(min=1, help="Length of the whole run.")] = 25_000,
@@ -42,20 +49,35 @@ def train(
     ] = None,
     abdomens: Annotated[int, typer.Option(min=1, help="For iterated: random abdomens to make; each takes 30 MB.")] = 96,
     seed: Annotated[int, typer.Option(min=0)] = 0,
-    minutes: Annotated[float, typer.Option(min=0, help="Pause at a checkpoint after this long.")] = float("inf"),
+    minutes: Annotated[
+        float, typer.Option(min=0, help="Pause at a checkpoint after this long. With --adapt: end within it, or 2.")
+    ] = float("inf"),
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    adapt: Annotated[
+        bool, typer.Option("--adapt", help="Adapt the default weights to the patient of one radial scan.")
+    ] = False,
+    scan_seconds: Annotated[
+        float | None, typer.Option(min=0, help="Read so much of each radial scan. Default: all; with --adapt, 60.")
+    ] = None,
+    group: Annotated[str | None, typer.Option(help="The HDF5 group to read, if a file holds several scans.")] = None,
+    **settings: Any,
 ) -> None:
     """Train a method's weights. Ctrl-C leaves a checkpoint, from which the same command resumes."""
+    began = time.monotonic()
     import torch
 
     from ksregnet.training import processes
     from ksregnet.training.cines import read_cines
     from ksregnet.training.course import Recipe, course_for
+    from ksregnet.training.kspace import adapting
+    from ksregnet.training.kspace.courses import course_on_spokes
+    from ksregnet.training.kspace.scans import Sources
     from ksregnet.training.loop import Training
 
+    scans = Sources.among(data or [], given(settings), group, scan_seconds)
     recipe = Recipe(
         steps=steps,
-        slices=slices or (ITERATED_SLICES if method == "iterated" else None),
+        slices=slices or (ITERATED_SLICES if method == "iterated" and not scans else None),
         abdomens=abdomens,
         seed=seed,
         method=method,
@@ -68,8 +90,12 @@ def train(
     )
     torch.set_float32_matmul_precision("high")
     with processes.joined(device) as on:
-        training = Training(lambda: course_for(recipe, read_cines(data or [], volumes), on), out, recipe)
-        follow(training, minutes)
+        if adapt:
+            print(adapting.in_words(adapting.adapt(recipe, scans, out, on, began, minutes), out))
+        elif scans:
+            follow(Training(lambda: course_on_spokes(recipe, scans, on), out, recipe), minutes)
+        else:
+            follow(Training(lambda: course_for(recipe, read_cines(data or [], volumes), on), out, recipe), minutes)
 
 
 def follow(training: "Training", minutes: float) -> None:

@@ -1,0 +1,131 @@
+"""The default method's course on measured spokes. It follows several stretches of a scan at once, as a tracker would.
+
+Motion is learnt from withheld spokes alone. Spokes cannot teach the two outputs that trust reads, the doubt and the
+correction, so the shipped network follows the same stretches, and those two are learnt from it.
+"""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle, islice
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map
+
+from ksregnet.training.course import Lesson, gradients_of
+from ksregnet.training.iterated.optimiser import PEAK_RATE, Optimiser
+from ksregnet.training.kspace.patient import Patient
+from ksregnet_core.methods.iterated.model import Anatomy, Measurement, view
+from ksregnet_core.methods.iterated.network import UpdateNetwork
+from ksregnet_core.methods.iterated.passes import Estimate, improve
+from ksregnet_core.motion.fields import jacobian, voxel_size
+from ksregnet_core.motion.filters import resize
+from ksregnet_core.motion.warping import warp
+
+STRETCHES_AT_ONCE, PASSES_A_STEP = 4, 3
+STEPS_A_STRETCH = (4, 40)  # the fewest and the most
+COLD_PASSES = 6
+WARM_PASSES = {2: (1, 1, 1, 2), 1: (1, 2, 2, 3)}  # one is drawn. By `Splits.stride`: slow frames take more
+JOLTED_SHARE, JOLT_MM = 0.1, 4.0  # of the steps; the standard deviation of the body's new place along each axis
+NEAR_FOLD = 0.2  # of the Jacobian
+
+
+class Pass(NamedTuple):
+    shown: Measurement
+    withheld: Measurement
+    fresh: Tensor
+
+
+class IteratedOnSpokes:
+    """A `Course`."""
+
+    rate: ClassVar[float] = PEAK_RATE
+    weights: ClassVar[Mapping[str, float]] = {"kspace": 1, "roughness": 0.3, "doubt": 0.1, "correction": 1}
+
+    def __init__(self, patients: Sequence[Patient], device: torch.device) -> None:
+        self.network = UpdateNetwork().to(device)
+        self._optimiser = Optimiser(self.network, self.rate)
+        self.optimisers = self._optimiser.parts
+        self._patients, self._flags = patients, torch.tensor([0.0, 1.0], device=device)
+        self._interleaved = self._in_turn()
+
+    def lesson(self, done: float) -> Lesson:
+        return next(self._interleaved)
+
+    def update(self, gradients: Sequence[Tensor], done: float) -> None:
+        self._optimiser.step(gradients, done)
+
+    def _in_turn(self) -> Iterator[Lesson]:
+        dice = random.Random(torch.initial_seed())
+        yield from map(next, cycle([self._lessons(dice) for _ in range(STRETCHES_AT_ONCE)]))
+
+    def _lessons(self, dice: random.Random) -> Iterator[Lesson]:
+        """One batch of stretches after another, a few passes at a time."""
+        while True:
+            patient, steps = dice.choice(self._patients), dice.randint(*STEPS_A_STRETCH)
+            anatomy, estimates = patient.anatomy, [patient.at_rest, patient.at_rest]
+            passes = self._passes(patient, dice)
+            for _ in range(steps):
+                if not (taken := list(islice(passes, PASSES_A_STEP))):
+                    break
+                if dice.random() < JOLTED_SHARE:
+                    anatomy, estimates = _jolted(patient, estimates, dice)
+                lesson, estimates = self._learn(patient, anatomy, estimates, taken)
+                yield lesson
+
+    def _passes(self, patient: Patient, dice: random.Random) -> Iterator[Pass]:
+        """From a random frame for each of the batch, until one of them comes to the end of the scan."""
+        splits, count = patient.splits, COLD_PASSES
+        starts = (dice.randrange(len(splits.places)) for _ in range(patient.batch))
+        for places in zip(*(splits.places[start :: splits.stride] for start in starts), strict=False):
+            shown, withheld = map(patient.measure, zip(*(splits[place] for place in places), strict=True))
+            for done in range(count):
+                yield Pass(shown, withheld, self._flags[int(done == 0)])
+            count = dice.choice(WARM_PASSES[splits.stride])
+
+    def _learn(
+        self, patient: Patient, anatomy: Anatomy, estimates: list[Estimate], passes: list[Pass]
+    ) -> tuple[Lesson, list[Estimate]]:
+        """The estimates, before and after, are the network's own and the shipped one's."""
+        (own, shipped), terms = estimates, []
+        for shown, withheld, fresh in passes:
+            with torch.no_grad():
+                shipped = improve(patient.shipped, anatomy, shown, patient.aimed(shown), shipped, fresh)
+            own = improve(self.network, anatomy, shown, patient.aimed(shown), own, fresh)
+            terms.append(judge(patient, withheld, own, shipped))
+        losses = {name: torch.stack([term[name] for term in terms]).mean() for name in self.weights}
+        total = torch.stack([self.weights[name] * loss for name, loss in losses.items()]).sum()
+        lesson = Lesson(gradients_of(total, self.network), losses)
+        return lesson, tree_map(lambda x: x.detach().nan_to_num(0, 0, 0), [own, shipped])
+
+
+def judge(patient: Patient, withheld: Measurement, own: Estimate, shipped: Estimate) -> dict[str, Tensor]:
+    """The losses of one pass. Fields are in their own voxels, and the doubt in working pixels."""
+    misfit = patient.misfit(own.warped, withheld)
+    slope = (misfit.gradient * own.warped).sum() / patient.batch
+    voxel = voxel_size(own.field.shape[2:], own.field.device)
+    apart = ((own.field - shipped.field) / voxel).square().sum(1)
+    bends = sum((own.field / voxel).diff(n=2, dim=axis).square().sum(1).mean() for axis in (3, 4))
+    with torch.no_grad():  # the shipped network's error and image, as seen from this network's field
+        doubt = (shipped.doubt.exp() + apart.sqrt() * (own.warped.shape[-1] / own.field.shape[-1])).log()
+        ours, theirs = (view(patient.anatomy, estimate.warped).magnitude for estimate in (own, shipped))
+        correction = shipped.correction + resize(theirs - ours, own.correction.shape[1:])
+    return {
+        "kspace": misfit.value.mean() + slope - slope.detach(),  # its value, with its gradient
+        "roughness": bends + 100 * (NEAR_FOLD - jacobian(own.field)).relu().mean(),
+        "doubt": (own.doubt - doubt).square().mean(),
+        "correction": (own.correction - correction).square().mean(),
+        "departure": apart.mean(),
+    }
+
+
+def _jolted(patient: Patient, estimates: list[Estimate], dice: random.Random) -> tuple[Anatomy, list[Estimate]]:
+    """Move the prior under the coils, which to the network is a patient who has shifted.
+
+    Without that, it would learn that nothing happens but this scan's breathing.
+    """
+    steps = [round(dice.gauss(0, 2 * JOLT_MM / patient.grid.pixel_mm)) for _ in "yx"]  # the table is twice as fine
+    table = patient.anatomy.table.roll(steps, (-2, -1))
+    moved = [each._replace(warped=warp(table, each.field, patient.grid.shape)) for each in estimates]
+    return patient.anatomy._replace(table=table), moved

@@ -1,0 +1,118 @@
+"""Whether adapted weights are better than the shipped ones, on frames and spokes that training never saw."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import stats
+
+from ksregnet.training.kspace.patient import Patient
+from ksregnet.training.kspace.scans import Frame, RadialScan
+from ksregnet_core.motion.filters import resize
+from ksregnet_core.motion.warping import warp
+from ksregnet_core.registration import Motion, Registration
+
+FEWEST_FRAMES = 8
+STRETCHES = 16  # of the judged frames. Neighbouring frames are alike, so a stretch counts as one trial
+CHANCE, LEAST_GAIN = 0.001, 0.005  # the one-sided level of the t-test; the least share by which the misfit must fall
+LEAST_TRUSTED, TRUST_SLACK = 0.5, 0.02  # shares of the frames: in all, and below the shipped weights'
+LEAST_ALARM = 0.9  # of the shipped weights' own, in each measure that trust takes from the network
+FAULT_FRAMES, FAULT_COST = 3, 3  # a faulty frame may take so many times as long as a clean one
+NOISE_GAIN, GHOST = 2.0, 0.15
+OUT_OF_TIME = "there was no time to judge them: raise --minutes"
+
+
+class Verdict(NamedTuple):
+    frames: int = 0  # that were judged
+    gain: float = 0.0  # the share by which the energy left unexplained in the withheld spokes fell
+    chance: float = 1.0  # of so large a gain, were the weights no better
+    objection: str = ""  # empty if the weights are to be kept
+
+
+def judge(scan: RadialScan, weights: Path, device: torch.device, deadline: float = math.inf) -> Verdict:
+    """Track `scan` with both weights, for as long as `deadline`, on `time.monotonic()`, allows."""
+    patient, prior = Patient(scan, device, slices=1), scan.prior
+    pair = [
+        Registration(prior.image, prior.geometry.spacing_mm, prior.coil_maps, device=str(device), weights=each)
+        for each in (None, weights)
+    ]
+    began, shown, gains, reasons = time.monotonic(), [], [], []
+    for place in patient.splits.places[:: patient.splits.stride]:
+        split = patient.splits[place]
+        motions = [registration.step(*split.shown) for registration in pair]
+        before, after = _misfits(patient, motions, split.withheld)
+        shown.append(split.shown)
+        gains.append(before - after)
+        reasons.append([motion.reason for motion in motions])
+        a_frame_s = (time.monotonic() - began) / max(len(gains), FEWEST_FRAMES)  # the first ones, from cold, are slow
+        if time.monotonic() + a_frame_s * (1 + len(FAULTS) * FAULT_FRAMES * FAULT_COST) > deadline:
+            break
+    if len(gains) < FEWEST_FRAMES:
+        return Verdict(objection=OUT_OF_TIME)
+    verdict = compare(gains)
+    objection = _distrust(reasons) or verdict.objection or _laxness(patient, pair, shown[-FAULT_FRAMES:], deadline)
+    return verdict._replace(objection=objection)
+
+
+def compare(gains: Sequence[float]) -> Verdict:
+    """From each frame's fall in the log of the misfit, in the order of time."""
+    means = np.array([stretch.mean() for stretch in np.array_split(np.array(gains), min(STRETCHES, len(gains)))])
+    error = max(float(stats.sem(means)), 1e-9)
+    gain, chance = -math.expm1(-means.mean()), float(stats.t.sf(means.mean() / error, len(means) - 1))
+    objection = "" if gain >= LEAST_GAIN and chance <= CHANCE else "they do not fit unseen spokes clearly better"
+    return Verdict(len(gains), gain, chance, objection)
+
+
+def _misfits(patient: Patient, motions: Sequence[Motion], withheld: Frame) -> list[float]:
+    measured, table, shape = patient.measure([withheld]), patient.anatomy.table, patient.grid.shape
+    with torch.inference_mode():
+        return [float(patient.misfit(warp(table, each.deformation.field, shape), measured).value) for each in motions]
+
+
+def _distrust(reasons: list[list[str]]) -> str:
+    """Weights that fail the trial on a known shift have every frame doubted, and end here too."""
+    shipped, adapted = (np.array(reasons) == "").mean(0)
+    if adapted >= max(LEAST_TRUSTED, shipped - TRUST_SLACK):
+        return ""
+    ((reason, _),) = Counter(reason for _, reason in reasons if reason).most_common(1)
+    return f"only {adapted:.0%} of the frames are trusted with them, since {reason}"
+
+
+def _noisy(kspace: np.ndarray) -> np.ndarray:
+    noise = np.random.default_rng(0).standard_normal((2, *kspace.shape))
+    return kspace + (noise[0] + 1j * noise[1]) * (NOISE_GAIN * np.median(abs(kspace)))
+
+
+def _ghosted(kspace: np.ndarray) -> np.ndarray:
+    """Conjugate spokes show the body upside down: detail that no motion explains."""
+    return kspace + GHOST * kspace.conj()
+
+
+FAULTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"no fault": np.asarray, "noise": _noisy, "a ghost": _ghosted}
+
+
+def _laxness(patient: Patient, pair: Sequence[Registration], frames: Sequence[Frame], deadline: float) -> str:
+    """The adapted network must raise as much alarm as the shipped one, wherever the frame as a whole is trusted."""
+    for name, spoil in FAULTS.items():
+        ratios = []
+        for kspace, trajectory in frames:
+            if time.monotonic() > deadline:
+                return OUT_OF_TIME
+            shipped, adapted = (registration.step(spoil(kspace), trajectory) for registration in pair)
+            if adapted.evidence is not None and shipped.evidence is not None:
+                ratios.append(_alarm(patient, adapted.evidence) / _alarm(patient, shipped.evidence))
+        if ratios and not (np.mean(ratios, 0) >= LEAST_ALARM).all():
+            return f"they would make trust laxer on frames with {name}"
+    return ""
+
+
+def _alarm(patient: Patient, evidence: torch.Tensor) -> np.ndarray:
+    """Over all the tissue: the size of the detail that motion does not explain, and the error that is expected."""
+    tissue = resize(patient.at_rest.warped[0].norm(dim=0) * patient.anatomy.shading[0], evidence.shape[1:])
+    unexplained, _, doubt = (evidence * tissue).sum((1, 2, 3)).tolist()
+    return np.array([math.sqrt(unexplained), doubt])
