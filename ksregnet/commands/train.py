@@ -38,6 +38,9 @@ def train(
     window: Annotated[
         int | None, typer.Option(min=32, help="KS-RegNet methods: learn from windows this wide. On a CPU, try 96.")
     ] = None,
+    demodulate: Annotated[
+        bool, typer.Option(help="KS-RegNet methods: take the prior's phase out of the inputs, to learn much sooner.")
+    ] = False,
     spokes: Annotated[
         list[int] | None, typer.Option(min=1, help="Spokes in a frame; repeat it for several. Default: the method's.")
     ] = None,
@@ -87,6 +90,7 @@ def train(
         start=str(start) if start else None,
         volumes=volumes,
         window=window,
+        demodulate=demodulate,
     )
     torch.set_float32_matmul_precision("high")
     with processes.joined(device) as on:

@@ -38,6 +38,7 @@ class Recipe:
     start: str | None = None  # a weights file to start from
     volumes: bool = False  # train the 3D network, where a method has one for 2D and one for 3D
     window: int | None = None  # KS-RegNet methods: the pixels across the part of each image that a step learns from
+    demodulate: bool = False  # KS-RegNet methods: take the prior's smooth phase out of the network's inputs
 
 
 class Lesson(NamedTuple):

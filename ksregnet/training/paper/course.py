@@ -33,7 +33,7 @@ class PaperCourse:
         if not cines:
             kind = "several phases and several slices" if recipe.volumes else "several phases"
             raise InputError(f"the {recipe.method} method learns from cines of {kind}: give some, or `phantom`")
-        self.network = PaperNetwork(3 if recipe.volumes else 2, recipe.method).to(device)
+        self.network = PaperNetwork(3 if recipe.volumes else 2, recipe.method, recipe.demodulate).to(device)
         self._optimiser = PlateauAdam(self.network)
         self.optimisers = [self._optimiser.adam]
         self._recipe, self._device, self._pairs = recipe, device, Pairs(cines, recipe.phase_maps, device)

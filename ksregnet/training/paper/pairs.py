@@ -29,12 +29,14 @@ class Pairs:
         which = int(rng.integers(len(self._cines)))
         cine = self._cines[which]
         first = rng.integers(max(1, cine.images.shape[1] - shape[0] + 1))
-        images = cine.images[rng.choice(len(cine.images), 2, replace=False), first : first + shape[0]]
+        breathes = rng.random() < BREATHING_SHARE
+        phases = rng.choice(len(cine.images), 1 if breathes and rng.random() < 0.5 else 2, replace=False)
+        images = cine.images[phases[[0, -1]], first : first + shape[0]]
         pair = torch.from_numpy(images * self._phase(which, images, rng)).to(self._device)
         pair = torch.view_as_real(pair / peak(pair[0]).clamp(min=1e-20)).movedim(-1, 1)
 
         extent_mm = np.multiply(images.shape[1:], cine.spacing_mm)
-        placed = _placed(pair, extent_mm, shape[1], rng)
+        placed = _placed(pair, extent_mm, shape[1], breathes, rng)
         placed = placed + rng.uniform(*NOISE) * torch.randn_like(placed)
         return F.pad(torch.complex(*placed.unbind(1)), (0, 0, 0, 0, 0, shape[0] - images.shape[1]))
 
@@ -48,11 +50,11 @@ class Pairs:
         return turn * synthetic_phase(images.shape[1:], self._cines[which].spacing_mm, rng)
 
 
-def _placed(pair: Tensor, extent_mm: np.ndarray, side: int, rng: np.random.Generator) -> Tensor:
-    """Both images, (2, channel, z, y, x), reflected and shifted alike. Now and then the target also takes a breath."""
+def _placed(pair: Tensor, extent_mm: np.ndarray, side: int, breathes: bool, rng: np.random.Generator) -> Tensor:
+    """Both images, (2, channel, z, y, x), reflected and shifted alike. The target may also take a breath."""
     shape, extent_mm = (pair.shape[2], side, side), extent_mm[1:]
     at = identity(shape, pair.device).repeat(2, 1, 1, 1, 1)
-    if rng.random() < BREATHING_SHARE:
+    if breathes:
         at[1, -2:] += _breath_mm(side, rng).to(at)[:, None] * (2 / extent_mm.max())
     gain, shift = rng.choice([-1, 1], 2) * extent_mm.max() / extent_mm, rng.uniform(-1, 1, 2) * FURTHEST_SHIFT
     at[:, -2:] = at[:, -2:] * at.new_tensor(gain).view(2, 1, 1, 1) + at.new_tensor(shift).view(2, 1, 1, 1)

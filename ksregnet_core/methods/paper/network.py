@@ -6,9 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ksregnet_core.motion.filters import blur
+
 COARSEST = 16  # every side of the input is padded to a multiple of this
 LEAK = 0.2
 DIFFERENCE_GAIN = 16.0
+PHASE_SIGMA = 4.0  # pixels
 
 
 class Variant(NamedTuple):
@@ -41,10 +44,14 @@ def peak(image: Tensor) -> Tensor:
 
 
 class PaperNetwork(nn.Module):
-    """From `Views` of any size to a velocity in voxels, (batch, component, z, y, x)."""
+    """From `Views` of any size to a velocity in voxels, (batch, component, z, y, x).
 
-    def __init__(self, axes: int, name: str = "paper") -> None:
+    `demodulate` is not the paper's: it takes the prior's smooth phase out of all inputs. Weights carry it with them.
+    """
+
+    def __init__(self, axes: int, name: str = "paper", demodulate: bool = False) -> None:
         super().__init__()
+        self.demodulate = nn.Buffer(torch.tensor(demodulate))
         self.axes, self.variant = axes, VARIANTS[name]
         conv, inputs = nn.Conv3d if axes == 3 else nn.Conv2d, 2 * (1 + sum(self.variant[:2]))
         self.down = nn.ModuleList(conv(a, b, 3, 2, 1) for a, b in ((inputs, 16), (16, 32), (32, 32), (32, 32)))
@@ -61,6 +68,8 @@ class PaperNetwork(nn.Module):
 
     def forward(self, views: Views) -> Tensor:
         batch, *shape = views.prior.shape
+        if self.demodulate:
+            views = _without_phase(views, views.prior if self.variant.full_prior else views.undersampled_prior)
         x, sides = self._channels(views).squeeze(2), shape[-self.axes :]
         x = F.pad(x, [extra for count in reversed(sides) for extra in (0, -count % COARSEST)])
         return self._u_net(x)[(..., *map(slice, sides))].float().reshape(batch, self.axes, *shape)
@@ -94,3 +103,9 @@ class PaperNetwork(nn.Module):
         for layer in self.last:
             x = F.leaky_relu_(layer(x), LEAK)
         return self.velocity(x)
+
+
+def _without_phase(views: Views, reference: Tensor) -> Views:
+    smooth = blur(torch.stack([reference.real, -reference.imag]), PHASE_SIGMA).float()
+    unwinding = torch.complex(*smooth).sgn()
+    return Views(*(image * unwinding for image in views))
