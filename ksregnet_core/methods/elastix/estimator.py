@@ -11,6 +11,7 @@ from ksregnet_core.errors import InputError
 from ksregnet_core.geometry import Vector
 
 FEWEST_SLICES = 4  # that Elastix can smooth across; fewer are registered one by one
+CHANGES = {"WriteResultImage": "false"}  # to its default B-spline settings
 
 
 class Elastix:
@@ -18,17 +19,17 @@ class Elastix:
 
     def __init__(self, spacing_mm: Vector) -> None:
         self._spacing_mm = spacing_mm
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # SWIG's, as each part of ITK loads
-            try:
-                import itk
+        # SWIG warns of this as each part of ITK loads, and crashes where warnings are errors.
+        warnings.filterwarnings("ignore", "builtin type .* has no __module__ attribute", DeprecationWarning)
+        try:
+            import itk
 
-                self._settings = itk.ParameterObject.New()
-            except (ImportError, AttributeError) as error:
-                raise InputError("the Elastix methods need an extra: pip install 'ksregnet[elastix]'") from error
-            self._register, self._to_field = itk.ElastixRegistrationMethod, itk.transform_to_displacement_field_filter
-        self._itk = itk
+            self._itk, self._settings = itk, itk.ParameterObject.New()
+        except (ImportError, AttributeError) as error:  # the second, from ITK without Elastix
+            raise InputError("the Elastix methods need an extra: pip install 'ksregnet[elastix]'") from error
         self._settings.AddParameterMap(self._settings.GetDefaultParameterMap("bspline"))
-        self._settings.SetParameter("WriteResultImage", "false")
+        for name, value in CHANGES.items():
+            self._settings.SetParameter(name, value)
 
     def __call__(self, reference: Tensor, frame: Tensor) -> Tensor:
         """As `flow.optical_flow`, but a volume also moves through its slices: (slice, [z, y, x], y, x) voxels."""
@@ -42,14 +43,17 @@ class Elastix:
     def _displacement(self, moving: np.ndarray, fixed: np.ndarray) -> np.ndarray:
         """([z,] y, x, component) voxels, or NaN where Elastix gives up."""
         images = [self._image(array) for array in (fixed, moving)]
-        registration = self._register.New(*images, parameter_object=self._settings, log_to_console=False)
+        registration = self._itk.ElastixRegistrationMethod.New(*images, parameter_object=self._settings)
+        registration.SetLogToConsole(False)
         registration.SetNumberOfThreads(torch.get_num_threads())
         try:
             registration.Update()
         except RuntimeError:
             return np.full((*fixed.shape, fixed.ndim), np.nan)
         transform = registration.GetCombinationTransform()
-        field = self._to_field(transform, reference_image=images[0], use_reference_image=True)
+        field = self._itk.transform_to_displacement_field_filter(
+            transform, reference_image=images[0], use_reference_image=True
+        )
         return self._itk.array_from_image(field)[..., ::-1] / self._spacing_mm[-fixed.ndim :]
 
     def _image(self, array: np.ndarray) -> Any:
