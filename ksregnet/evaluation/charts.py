@@ -58,7 +58,7 @@ def _hardest(comparison: Comparison) -> list[Group]:
 
 
 def _boxes(comparison: Comparison, measures: list[str]) -> bytes:
-    groups = [comparison.untracked, *comparison.groups]
+    groups = comparison.shown
     figure, panels = _panels(len(measures), 0.6 + 0.27 * len(groups))
     for index, (axes, name) in enumerate(zip(panels, measures, strict=True)):
         for place, group in enumerate(groups):
@@ -80,6 +80,7 @@ def _curves(comparison: Comparison, measures: list[str]) -> bytes:
     figure, panels = _panels(len(measures), 2.4)
     for axes, name in zip(panels, measures, strict=True):
         axes.axhline(comparison.untracked.values(name).mean(), color=INK, label="no tracking", **DASHED)
+        axes.axhline(comparison.full_flow.values(name).mean(), color=GREY, label="full-image flow", lw=1.2, ls=":")
         for series in _series(comparison):
             groups = [group for group in comparison.groups if group.series == series]
             levels, means = [int(group["level"]) for group in groups], [group.values(name).mean() for group in groups]
@@ -109,7 +110,7 @@ def _series(comparison: Comparison) -> list[str]:
 
 
 def _colour(comparison: Comparison, group: Group) -> object:
-    return GREY if group is comparison.untracked else COLOURS[_series(comparison).index(group.series) % len(COLOURS)]
+    return COLOURS[_series(comparison).index(group.series) % len(COLOURS)] if group["study"] else GREY
 
 
 def _name(comparison: Comparison, group: Group) -> str:

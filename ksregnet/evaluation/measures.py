@@ -10,7 +10,7 @@ from skimage.metrics import structural_similarity
 from ksregnet.evaluation.cases import Case
 from ksregnet_core.methods.terpstra.canvas import white_level
 from ksregnet_core.methods.terpstra.flow import optical_flow
-from ksregnet_core.metrics import dice, hd95_mm
+from ksregnet_core.metrics import centre_mm, dice, hd95_mm
 from ksregnet_core.motion.fields import components, jacobian, voxel_size
 from simulators.scan import TISSUE_FLOOR
 
@@ -57,10 +57,23 @@ class Judge:
         self._white = white_level(torch.from_numpy(np.abs(case.images[0])))
         self._prior = self._scaled(0)
         self._references: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._flowed = 0, np.zeros((3, *self._prior.shape), np.float32)  # the last frame asked for, and its flow
 
     def still(self) -> Found:
         """The answer of no tracking."""
         return Found(np.zeros((3, *self._prior.shape), np.float32), self._case.first.mask, self._case.first.centre_mm)
+
+    def full_flow(self, frame: int) -> Found:
+        """The answer of optical flow on the fully sampled images, slice by slice."""
+        if frame != self._flowed[0]:
+            flow = optical_flow(*(torch.from_numpy(image) for image in (self._prior, self._scaled(frame)))).numpy()
+            self._flowed = frame, np.pad(flow.swapaxes(0, 1), [(1, 0)] + [(0, 0)] * 3)
+        voxels, (_, mask, still_mm) = self._flowed[1], self.still()
+        field_mm = voxels * self._spacing.astype(np.float32)[:, None, None, None]
+        if mask is None:
+            return Found(field_mm, None, None)
+        share = pulled(mask.astype(np.float32), field_mm, self._spacing)
+        return Found(field_mm, share >= 0.5, centre_mm(share, self._spacing) if share.any() else still_mm)
 
     def measure(self, frame: int, found: Found) -> dict[str, float]:
         """Those of `MEASURES` that the frame's truth allows, but for trust and time."""
@@ -89,9 +102,7 @@ class Judge:
         voxels, known = np.argwhere(self._region(frame)).astype(np.int16), self._case.truths[frame].field_mm
         if known:
             return voxels, known(voxels)
-        slices, z = np.unique(voxels[:, 0], return_inverse=True)
-        flow = optical_flow(*(torch.from_numpy(image[slices]) for image in (self._prior, self._scaled(frame)))).numpy()
-        return voxels, (flow[z, :, voxels[:, 1], voxels[:, 2]] * self._spacing[1:]).astype(np.float32)
+        return voxels, self.full_flow(frame).field_mm[(slice(1, None), *voxels.T)].T
 
     def _region(self, frame: int) -> np.ndarray:
         """A box around where the structure truly is; with no structure, all tissue."""
@@ -122,10 +133,15 @@ def field_errors(found: np.ndarray, reference: np.ndarray) -> dict[str, float]:
     }
 
 
+def pulled(volume: np.ndarray, field_mm: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
+    """volume(r + field(r)), by SciPy: a judge that shared the methods' warp would share its faults."""
+    at = np.indices(volume.shape, np.float32) + field_mm / spacing_mm.astype(np.float32)[:, None, None, None]
+    return ndimage.map_coordinates(volume, at, order=1, mode="nearest")
+
+
 def ssim_after(prior: np.ndarray, frame: np.ndarray, field_mm: np.ndarray, spacing_mm: np.ndarray) -> float:
     """Wang et al.'s SSIM of the deformed prior and the frame, both (z, y, x) from 0 to 1: the mean over slices."""
-    at = np.indices(prior.shape, np.float32) + field_mm / spacing_mm.astype(np.float32)[:, None, None, None]
-    moved = ndimage.map_coordinates(prior, at, order=1, mode="nearest")
+    moved = pulled(prior, field_mm, spacing_mm)
     wang = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
     return float(structural_similarity(moved, frame, data_range=1, channel_axis=0, **wang))
 

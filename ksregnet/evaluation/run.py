@@ -16,7 +16,7 @@ from ksregnet.evaluation.options import Options, Schooling
 from ksregnet.evaluation.page import render
 from ksregnet.evaluation.scoring import Scorer
 from ksregnet.evaluation.statistics import SUMMARY_COLUMNS, TEST_COLUMNS, Comparison, comparisons
-from ksregnet.evaluation.studies import UNTRACKED, Arm, Contender, arms_of, parse_methods, parse_studies
+from ksregnet.evaluation.studies import UNTRACKED, YARDSTICKS, Arm, Contender, arms_of, parse_methods, parse_studies
 from ksregnet.training.cines import read_cines
 from ksregnet_core import weights
 from ksregnet_core.devices import choose_device
@@ -89,8 +89,8 @@ class Evaluation:
         shared: dict[str, object] = dict(zip((*files.ARM, *files.CASE), arm.key + case.key, strict=True))
         shared |= {"data": case.data, "method": arm.contender.method}
         shared |= {"subject": case.subject, "fold": self.models.fold(case)}
-        if arm == UNTRACKED:
-            scores = scorer.untracked()
+        if arm in YARDSTICKS:
+            scores = scorer.untracked() if arm == UNTRACKED else scorer.full_flow()
         else:
             sampling = sampling_of(arm, case.images.shape[1:], self._options.spokes)
             scores = scorer.tracked(arm.contender.method, self.models.weights(arm, case), sampling)
@@ -101,7 +101,7 @@ class Evaluation:
         """A method that lacks weights or a package says so now, and not hours later."""
         if any(min(case.images.shape[2:]) < SMALLEST_SIDE for case in self.cases):
             raise InputError(f"images must be at least {SMALLEST_SIDE} pixels across")
-        ready = dict.fromkeys(arm.contender for arm in self._arms[1:] if arm.variant is None)
+        ready = dict.fromkeys(arm.contender for arm in self._arms if arm.study and arm.variant is None)
         for volumes, case in sorted({case.images.shape[1] > 1: case for case in self.cases}.items()):
             scorer = Scorer(case, self._options, self._request.device)
             for _, method, given in ready:

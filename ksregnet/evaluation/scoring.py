@@ -25,6 +25,10 @@ class Scorer:
         still = self._judge.still()
         return {frame: self._judge.measure(frame, still) for frame in self._case.frames}
 
+    def full_flow(self) -> Scores:
+        judge, scored = self._judge, self._case.truths
+        return {at: judge.measure(at, judge.full_flow(at)) if at in scored else {} for at in self._case.frames}
+
     def tracked(self, method: str, weights: Path | None, sampling: Sampling) -> Scores:
         """Untrusted frames are scored like the rest."""
         if (key := (method, weights, sampling)) not in self._done:

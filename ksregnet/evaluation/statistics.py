@@ -69,7 +69,12 @@ class Comparison:
     data: str
     study: str
     untracked: Group
+    full_flow: Group
     groups: list[Group]  # by method as given, then by level
+
+    @property
+    def shown(self) -> list[Group]:
+        return [self.untracked, self.full_flow, *self.groups]
 
     @cached_property
     def subjects(self) -> int:
@@ -85,7 +90,7 @@ class Comparison:
         return tests
 
     def summary_rows(self) -> Iterator[Row]:
-        for group in (self.untracked, *self.groups):
+        for group in self.shown:
             for measure in MEASURES:
                 if len(values := group.values(measure)):
                     subjects = list(group.means(measure).values())
@@ -125,12 +130,12 @@ def comparisons(rows: Sequence[Row]) -> list[Comparison]:
         arms[row["data"]][tuple(row[column] for column in ARM)].append(row)
     found = []
     for data, by_arm in arms.items():
-        untracked, *groups = map(Group, by_arm.values())
+        untracked, full_flow, *groups = map(Group, by_arm.values())
         series = list(dict.fromkeys(group.series for group in groups))
         groups.sort(key=lambda group: (series.index(group.series), int(group["level"])))
         for study in STUDIES:
             if own := [g for g in groups if g["study"] == study and len(g.rows) == len(untracked.rows)]:
-                found.append(Comparison(data, study, untracked, own))
+                found.append(Comparison(data, study, untracked, full_flow, own))
     return found
 
 

@@ -11,7 +11,6 @@ from ksregnet_core.methods import LEARNED, METHODS
 from ksregnet_core.settings import nearest
 from pipelines.sinks.provenance import sha256
 
-NO_TRACKING = "no tracking"
 OWN_PROTOCOL = ("iterated",)  # learned methods whose training draws its own spoke counts and phase
 LONGEST_LABEL = 60
 
@@ -62,7 +61,8 @@ class Arm(NamedTuple):
         return self.study, "" if self.level is None else str(self.level), self.contender.label, str(trained or "")
 
 
-UNTRACKED = Arm(Contender(NO_TRACKING, "none"))
+# These two see no spokes, so they stand in every table
+YARDSTICKS = UNTRACKED, FULL_FLOW = Arm(Contender("no tracking", "")), Arm(Contender("full-image flow", ""))
 
 
 def parse_methods(given: Sequence[str]) -> list[Contender]:
@@ -78,10 +78,12 @@ def parse_methods(given: Sequence[str]) -> list[Contender]:
             raise InputError(f"the {method} method takes no weights")
         if weights and not weights.is_file():
             raise InputError(f"{weights}: no such file")
-        if len(label) > LONGEST_LABEL or not label.isprintable() or label == NO_TRACKING:
-            raise InputError(f"a label is one line of at most {LONGEST_LABEL} letters, other than {NO_TRACKING!r}")
+        if len(label) > LONGEST_LABEL or not label.isprintable():
+            raise InputError(f"a label is one line of at most {LONGEST_LABEL} letters")
         contenders.append(Contender(label or method + (f" {sha256(weights)[:6]}" if weights else ""), method, weights))
-    label, count = Counter(each.label for each in contenders).most_common(1)[0]
+    label, count = Counter(each.label for each in (*contenders, UNTRACKED.contender, FULL_FLOW.contender)).most_common(
+        1
+    )[0]
     if count > 1:
         raise InputError(f"two methods are both called {label!r}: tell them apart as LABEL:METHOD")
     return contenders
@@ -104,14 +106,14 @@ def parse_studies(given: Sequence[str], spokes: int) -> dict[str, tuple[int, ...
 
 
 def arms_of(studies: dict[str, tuple[int, ...]], contenders: Sequence[Contender], folds: bool) -> list[Arm]:
-    """No tracking comes first. With `folds`, every learned method is trained."""
+    """The yardsticks come first. With `folds`, every learned method is trained."""
     varied = [method for method in LEARNED if method not in OWN_PROTOCOL]
     for study in sorted(studies.keys() & {"transfer", "phase-maps"}):
         if not any(each.method in varied for each in contenders):
             raise InputError(f"the {study} study needs a method whose training it can vary: {', '.join(varied)}")
     if folds and not any(each.method in LEARNED for each in contenders):
         raise InputError(f"--folds needs a learned method: {', '.join(LEARNED)}")
-    arms = [UNTRACKED]
+    arms = list(YARDSTICKS)
     for study, levels in studies.items():
         for each in contenders:
             if each.method in varied and (special := list(_varied(each, study, levels))):

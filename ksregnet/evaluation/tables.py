@@ -52,8 +52,12 @@ def extent(comparison: Comparison) -> str:
 
 def cautions(comparison: Comparison) -> list[str]:
     """What a reader must know to weigh the table."""
-    known = comparison.data.startswith(PHANTOM)
-    notes = [] if known else ["Field errors are in-plane, against optical flow on the full images, which favours flow."]
+    notes = []
+    if not comparison.data.startswith(PHANTOM):
+        notes.append("Field errors are in-plane, against full-image flow, which favours methods that resemble it.")
+        errors = [group.values("centre_error_mm") for group in (comparison.full_flow, *comparison.groups)]
+        if len(errors[0]) and errors[0].mean() > min(each.mean() for each in errors):
+            notes.append("Here that flow misses the labels by more than a method does: go by the labels.")
     family = sum(test.measure == "ssim" for test in comparison.tests)
     if comparison.subjects == 1:
         notes.append("With one subject the tests pair frames, which are not independent: p says nothing of others.")
@@ -72,7 +76,7 @@ def lines(comparison: Comparison) -> list[Line]:
     shown = columns(comparison)
     return [
         Line(group.series, group["level"], [_cell(group, name, marks.get((group, name), "")) for name in shown])
-        for group in (comparison.untracked, *comparison.groups)
+        for group in comparison.shown
     ]
 
 
