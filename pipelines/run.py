@@ -1,11 +1,13 @@
 """Track one scan into a run folder: a host, the chain and the sinks, put together."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ksregnet_core.errors import InputError
 from pipelines.chain import Chain, Chains, Sink
+from pipelines.collector import loading_libraries
 from pipelines.hosts.file import FileHost
 from pipelines.hosts.zeromq import ZeroMQHost
 from pipelines.sinks.holds import Holds
@@ -50,13 +52,16 @@ def run_scan(
     """
     if str(source).startswith("mrd://"):
         raise InputError("track reads a file or a tcp:// stream: for a scanner on mrd://, run `ksregnet serve`")
+    if re.fullmatch(r"[\w.-]*:\d+", str(source)) and not Path(source).exists():
+        raise InputError(f"{source}: no such file. For a live scanner, write tcp://{source}")
     watcher = watcher or Watcher()
     sleep_when_idle()
     check_folder(folder, overwrite)
     live = str(source).startswith("tcp://")
     host = ZeroMQHost(str(source)) if live else FileHost(source, group)
     with host:
-        chains = Chains(pipeline, settings)
+        with loading_libraries():
+            chains = Chains(pipeline, settings)
         chain = chains.choose(host.header())
         chain.host_facts["threads"] = use_threads(chain.pipeline.settings.threads)
         watcher.started(chain, host.readouts)

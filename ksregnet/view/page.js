@@ -10,7 +10,7 @@ const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 let setup = null, picture = null, entries = [], state = { stage: "connecting to the tracker" };
 // By this page's own clock: each lapses unless the tracker renews it.
 let onUntil = 0, freshUntil = 0, heardUntil = performance.now() + PATIENCE_MS;
-let newNumbers = false, newPicture = false;
+let newNumbers = false, newPicture = false, repaint = 0, lapse = 0;
 
 async function ask(question, patience = PATIENCE_MS) {
   const answer = await fetch(question, { signal: AbortSignal.timeout(patience) });
@@ -28,8 +28,10 @@ async function followState() {
       newNumbers ||= state.entries.length > 0;
     } catch {
       onUntil = freshUntil = heardUntil = 0;
+      wake();
       await sleep(RETRY_MS);
     }
+    wake();
     await sleep(asked + BETWEEN_QUESTIONS_MS - performance.now());
   }
 }
@@ -40,8 +42,10 @@ async function followPictures() {
     if (document.hidden || state.stage) continue;
     try {
       if (!setup) describe(await ask("setup", PICTURE_PATIENCE_MS));
+      if (picture && picture.frame >= entries.findLast((entry) => entry.frame)?.frame.number) continue;
       const answer = await ask(`picture?after=${picture?.frame ?? -1}`, PICTURE_PATIENCE_MS);
       if (answer.cuts) [picture, newPicture] = [decode(answer), true];
+      wake();
     } catch {
       await sleep(RETRY_MS);
     }
@@ -130,10 +134,17 @@ function surface(canvas) {
   return [pen, width, height];
 }
 
-// Runs before every repaint, so a page that comes back into sight cannot show an old "on".
+// Runs `show` before the next repaint. A hidden page keeps that waiting, so it cannot come back with an old "on".
+function wake() {
+  repaint ||= requestAnimationFrame(show);
+}
+
+// Between news the page sleeps, and leaves the processor to the tracker, until something that it shows may lapse.
 function show() {
-  requestAnimationFrame(show);
-  const [beam, word, reason] = verdict(performance.now());
+  const now = performance.now(), [beam, word, reason] = verdict(now);
+  const lapses = [onUntil, freshUntil, heardUntil].filter((until) => until >= now);
+  clearTimeout(lapse);
+  [repaint, lapse] = [0, lapses.length && setTimeout(wake, Math.min(...lapses) - now)];
   if (document.body.dataset.beam !== beam || $("reason").textContent !== reason) {
     [document.body.dataset.beam, $("beam").textContent, $("reason").textContent] = [beam, word, reason];
   }
@@ -142,7 +153,11 @@ function show() {
   newNumbers = newPicture = false;
 }
 
-for (const event of ["resize", "input"]) addEventListener(event, () => (newNumbers = newPicture = true));
+for (const event of ["resize", "input", "visibilitychange"])
+  addEventListener(event, () => {
+    newNumbers = newPicture = true;
+    wake();
+  });
 show();
 followState();
 followPictures();

@@ -4,14 +4,12 @@ The first gadget runs on an intake thread, so each readout is dealt with, and ea
 other gadgets take windows from a backlog, which is where `late_frames` acts.
 """
 
-import gc
 import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
 
 from gadgets.messages import Gridded, Motion
 from gadgets.spoke_accumulator import SpokeAccumulator
@@ -19,6 +17,7 @@ from ksregnet_core.formats.messages import Acquisition, Close, Image, Waveform
 from ksregnet_core.parallel import lock_and_condition
 from ksregnet_core.stream.spokes import Spokes, Timing
 from pipelines.chain import Chain, Sink, flow
+from pipelines.collector import hide_libraries
 from pipelines.hosts.catching_up import HELD_BEHIND_S, CatchingUp
 
 BACKLOG_BYTES, BACKLOG_FRAMES, BACKLOG_MESSAGES = 256 * 2**20, 64, 4096  # past any, the source is made to wait
@@ -31,7 +30,7 @@ def feed_live(receive: Callable[[], Sequence[object]], chain: Chain, sink: Sink,
 
     With `replays`, the source may be a client that sends a file flat out. Unless `late_frames` is set, that loses none.
     """
-    _shorten_collections()
+    hide_libraries()
     backlog = Backlog(chain, replays and not chain.pipeline.settings.late_frames)
     intake = threading.Thread(target=_take_in, args=(receive, chain, backlog), name="intake", daemon=True)
     intake.start()
@@ -46,12 +45,6 @@ def feed_live(receive: Callable[[], Sequence[object]], chain: Chain, sink: Sink,
 def is_replay(timing: Timing, elapsed_s: float) -> bool:
     """Whether a scan that has taken `elapsed_s` to come this far is faster than any scanner."""
     return elapsed_s < REPLAY_PACE * timing.end_s
-
-
-@cache
-def _shorten_collections() -> None:
-    """Hide the libraries' objects from the garbage collector, which stops every thread while it walks through them."""
-    gc.freeze()
 
 
 def _pass_on(message: object, chain: Chain, sink: Sink) -> bool:

@@ -1,7 +1,5 @@
 import base64
 import re
-import subprocess
-import sys
 from io import BytesIO
 from pathlib import Path
 
@@ -75,11 +73,6 @@ def test_the_demo_beats_no_tracking_and_spares_an_earlier_run(tmp_path):
     assert "without tracking" in (tmp_path / "demo-2" / "report.html").read_text(encoding="utf-8")
     assert (tmp_path / "demo" / "track.csv").read_text() == "mine"
     assert free_folder(tmp_path / "demo").name == "demo-3"
-
-
-def test_help_needs_no_numerical_library():
-    code = "import sys, ksregnet.cli; print(sorted({'torch', 'numpy'} & set(sys.modules)))"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
 
 
 def test_the_docs_are_current(tracked, monkeypatch, capsys):

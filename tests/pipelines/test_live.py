@@ -10,7 +10,7 @@ from ksregnet_core.formats.messages import Close, Header
 from ksregnet_core.settings import AccumulatorSettings, ChainSettings
 from ksregnet_core.stream.spokes import Spokes, Timing
 from pipelines.chain import Chain
-from pipelines.hosts import live
+from pipelines.hosts import catching_up, live
 from pipelines.loader import Pipeline
 from tests.labelled_scans import accumulate, header, readouts
 
@@ -27,7 +27,8 @@ def frames_of(messages):
 
 
 @pytest.mark.parametrize(("late_frames", "frames"), [(None, [9]), ("keep", list(range(10)))])
-def test_a_tracker_that_falls_behind(late_frames, frames):
+def test_a_tracker_that_falls_far_behind(monkeypatch, late_frames, frames):
+    monkeypatch.setattr(catching_up, "MOST_BEHIND_S", 0)
     chain, seen, all_in = chain_with(late_frames), [], threading.Event()
     batches = [SCAN[:-1], SCAN[-1:]]
 

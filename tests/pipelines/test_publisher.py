@@ -12,7 +12,8 @@ from ksregnet_core.errors import InputError
 from ksregnet_core.formats import openigtlink
 from ksregnet_core.formats.messages import Close
 from ksregnet_core.gating import decision as why
-from pipelines.sinks.publisher import RECORDED, SEVERAL_SCANS, Publisher
+from ksregnet_core.gating.decision import RECORDED
+from pipelines.sinks.publisher import SEVERAL_SCANS, Publisher
 from tests.decided_frames import decided
 
 PATIENCE_S = 30

@@ -1,8 +1,15 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+from gadgets.gate import Gate
+from gadgets.messages import Pictures, Plan, Tracked
+from ksregnet_core.formats.images import to_image
+from ksregnet_core.gating.decision import CATCHING_UP, RECORDED
+from ksregnet_core.gating.settings import GateSettings
+from ksregnet_core.geometry import Geometry
 from ksregnet_core.stream.spokes import Timing
 from pipelines.hosts import live
 from pipelines.hosts.start_up import Queued
@@ -28,7 +35,7 @@ def test_only_a_scan_at_the_scanners_pace_skips_frames(monkeypatch, arrivals_s, 
 
 
 @pytest.mark.parametrize("late_frames", [None, "skip", "keep"])
-@pytest.mark.parametrize(("arrival_s", "reason"), [(0.1, publisher.RECORDED), (1, "")])
+@pytest.mark.parametrize(("arrival_s", "reason"), [(0.1, RECORDED), (1, "")])
 def test_a_replay_is_published_as_hold(monkeypatch, late_frames, arrival_s, reason):
     clock, (spokes, *_), frame = SimpleNamespace(monotonic=lambda: 0), accumulate(readouts(16)), decided()
     monkeypatch.setattr(live, "time", clock)
@@ -43,3 +50,19 @@ def test_the_queue_of_a_node_that_was_starting_is_no_replay(end_s, replayed):
     queued, (spokes, *_) = Queued(SimpleNamespace(launched_s=0, caught_up_s=8)), accumulate(readouts(16))
     (message,) = queued.process(replace(spokes, timing=Timing(0, end_s, end_s, 10, replayed=True)))
     assert message.timing.replayed == replayed
+
+
+@pytest.mark.parametrize(
+    ("mark", "reason"), [({}, ""), ({"replayed": True}, RECORDED), ({"overtaken": True}, CATCHING_UP)]
+)
+def test_the_images_hold_whenever_the_published_decision_does(mark, reason):
+    gate, grid, mask = Gate(GateSettings()), Geometry((1, 20, 20), (5, 2, 2)), np.zeros((1, 20, 20), bool)
+    mask[0, 7:14, 7:14] = True
+    list(gate.process(Plan(grid, {"gtv": mask}, {"gtv": ""})))
+    for frame in range(4):
+        timing = Timing(frame, 0.04 * frame, 0.04 * frame + 0.02, 0, offline=True, **mark)
+        (tracked,) = gate.process(Tracked(timing, {"gtv": np.zeros(3)}, 1, True, ""))
+    (pictures,) = gate.process(Pictures(lambda: [to_image(mask, grid, meta={"frame": 3})]))
+    assert publisher._reason(replace(tracked, timing=replace(timing, offline=False)), 0) == reason
+    assert tracked.verdict.reason == reason
+    assert pictures.render()[0].meta["ImageComments"].startswith("BEAM HOLD" if reason else "BEAM ON")

@@ -12,6 +12,7 @@ from ksregnet_core.geometry import Geometry
 from ksregnet_core.prior.delays import estimate_delays
 from ksregnet_core.prior.lead_in import split
 from ksregnet_core.prior.reconstruction import reconstruct_prior
+from ksregnet_core.prior.survey import Survey
 from tests.ksregnet_core.prior.ellipsoids import (
     CUBE,
     FLAT,
@@ -202,3 +203,13 @@ def test_spokes_of_a_real_abdomen(data_dir, spoke_s):
     prior = reconstruct_prior(kspace[:, :, :403], trajectory[:403], np.arange(403) * spoke_s, geometry, geometry.shape)
     assert not prior.gated
     assert misfit(prior, kspace[:, :, 403:], trajectory[403:], below=1 / 5.4) < 0.02
+
+
+@pytest.mark.parametrize(("side", "brightness", "columns"), [(1, 0.15, 32), (6, 0.15, 61), (2, 1, 53)])
+def test_a_faint_speck_does_not_grow_the_grid_but_a_faint_arm_or_a_bright_marker_does(side, brightness, columns):
+    images = np.zeros((1, 1, 64, 64), np.complex64)
+    images[..., 20:44, 20:44] = 1
+    images[..., 28:33, 55:60] = 0.08  # streaks, just too faint to count
+    images[..., 30 : 30 + side, 57 : 57 + side] = brightness
+    found = Survey(images, np.array([5, 6, 6])).shape_to_hold_signal(Geometry((1, 32, 32), (5, 6, 6)), (1, 64, 64))
+    assert found == (1, 32, columns)

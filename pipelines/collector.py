@@ -1,0 +1,25 @@
+"""Python's garbage collector stops every thread while it walks through all objects, most of which are torch's."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+
+@cache
+def hide_libraries() -> None:
+    """Once they are loaded, and only once: what exists now is never walked through again, nor collected."""
+    gc.freeze()
+
+
+@contextmanager
+def loading_libraries() -> Iterator[None]:
+    """No collection interrupts the block."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+        hide_libraries()
+    finally:
+        if was_enabled:
+            gc.enable()
