@@ -21,6 +21,9 @@ def run(connection: Any) -> None:
     if "GADGETRON_EXTERNAL_LOG_LEVEL" not in os.environ:  # its default lets every library's debugging through
         logging.getLogger().setLevel(logging.WARNING)
     try:
+        from pipelines.threads import bound_libraries
+
+        bound_libraries()
         from pipelines.hosts.gadgetron import execute
     except Exception as error:
         _refuse(connection, f"{type(error).__name__}: {error}")

@@ -13,10 +13,15 @@ class Limit:
     most: int
     unit: str
 
+    def __str__(self) -> str:
+        if self.unit != "bytes":
+            return f"{self.most:,} {self.unit}"
+        return f"{self.most // GIB} GiB" if self.most >= GIB else f"{self.most // MIB} MiB"
+
     def check(self, size: float, source: object) -> None:
         """`source` is what the error says is too large: a file, or words such as "the header's image"."""
         if size > self.most:
-            raise InputError(f"{source} is too large: {size:,.0f} {self.unit}, where the limit is {self.most:,}")
+            raise InputError(f"{source} is too large: {int(size):,} {self.unit}, where the limit is {self}")
 
 
 SIDE = Limit("The image's longest side, and its slices or partitions", 2048, "voxels a side")

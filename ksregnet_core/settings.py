@@ -106,6 +106,19 @@ class LeadInSettings(Settings):
         le=10_000,
         description="Milliseconds per readout, for a scan without time stamps. Default: the header's TR.",
     )
+    tick_ms: float | None = Field(
+        None,
+        ge=0.001,
+        le=1000,
+        description="Milliseconds per count of the time stamps. Default: 2.5, unless the TR shows another unit.",
+    )
+    readout_fov_mm: float | None = Field(
+        None,
+        ge=1,
+        le=10_000,
+        description="The field of view along a spoke, with its oversampling, for a header that has it wrong. "
+        "Default: the header's.",
+    )
 
 
 class AccumulatorSettings(LeadInSettings):

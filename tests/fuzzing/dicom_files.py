@@ -16,37 +16,33 @@ SYNTAXES = [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.Deflated
 UNDEFINED = 0xFFFFFFFF
 
 
-def rtstruct(rng):
-    pitch, count = rng.choice([3, 3, 0.2, 40]), rng.choice([1, 3, 5])
-    levels = pitch * (np.arange(count) - count // 2)
-    drawings = [[_outline(rng, radius, z) for z in levels for radius in radii] for radii in ([9, 4], [5])]
-    dataset = {
-        "SpecificCharacterSet": [rng.choice(["ISO_IR 192", "ISO_IR 100", "ISO 2022 IR 87"])],
+def outlined(structures):
+    """An RTSTRUCT of structures that are each a list of (n, LPS) outlines."""
+
+    def contour(points):
+        return {"ContourGeometricType": ["CLOSED_PLANAR"], "ContourData": np.ravel(points).tolist()}
+
+    numbered = list(enumerate(structures, 1))
+    return {
+        "SpecificCharacterSet": ["ISO_IR 192"],
         "Modality": ["RTSTRUCT"],
         "ReferencedFrameOfReferenceSequence": [{"FrameOfReferenceUID": ["1.2.3"]}],
-        "StructureSetROISequence": [{"ROINumber": [n], "ROIName": [f"part {n}"]} for n in (1, 2)],
+        "StructureSetROISequence": [{"ROINumber": [n], "ROIName": [f"part {n}"]} for n, _ in numbered],
         "ROIContourSequence": [
-            {"ReferencedROINumber": [n], "ContourSequence": outlines} for n, outlines in enumerate(drawings, 1)
+            {"ReferencedROINumber": [n], "ContourSequence": [*map(contour, outlines)]} for n, outlines in numbered
         ],
     }
-    if rng.random() < 0.3:
-        dataset["ROIContourSequence"][0]["SourcePixelPlanesCharacteristicsSequence"] = [{"SpacingBetweenSlices": [3]}]
-    return encoded(rng, _spoiled(rng, dataset), rng.choice(SYNTAXES))
 
 
-def _outline(rng, radius, z):
-    angles = np.linspace(0, 2 * np.pi, rng.choice([3, 4, 9]), endpoint=False)
-    points = np.column_stack([radius * np.cos(angles), radius * np.sin(angles), z + 0 * angles])
-    kind = rng.choices(["CLOSED_PLANAR", "CLOSEDPLANAR_XOR", "POINT"], [30, 1, 1])
-    return {"ContourGeometricType": kind, "ContourData": points.round(2).ravel().tolist()}
-
-
-def seg(rng):
-    kind, syntax = rng.choice(["BINARY", "FRACTIONAL", "LABELMAP"]), rng.choice([*SYNTAXES, uid.RLELossless])
+def segmented(kind, bits, run_lengths=False):
+    """A SEG of two segments, each of 4 × 5 pixels of 2 mm on three planes 3 mm apart. A label map has the first."""
     places = [(number, z) for number in ((1,) if kind == "LABELMAP" else (1, 2)) for z in (-3, 0, 3)]
     frames = np.pad(np.ones((len(places), 4, 5), np.uint8), [(0, 0), (2, 2), (2, 1)])
-    bits = 1 if kind == "BINARY" and syntax != uid.RLELossless else 8
-    dataset = {
+    pixels = (np.packbits(frames, bitorder="little") if bits == 1 else frames).tobytes()
+    if run_lengths:
+        runs = [struct.pack("<16I", 1, 64, *[0] * 14) + b"\x3f" + frame.tobytes() + b"\0" for frame in frames]
+        pixels = b"".join(_item(part, False) for part in [b"", *runs])
+    return {
         "Modality": ["SEG"],
         "SegmentationType": [kind],
         "SamplesPerPixel": [1],
@@ -68,12 +64,37 @@ def seg(rng):
             }
             for number, z in places
         ],
-        "PixelData": (np.packbits(frames, bitorder="little") if bits == 1 else frames).tobytes(),
+        "PixelData": pixels,
     }
-    if syntax == uid.RLELossless:
-        runs = [struct.pack("<16I", 1, 64, *[0] * 14) + b"\x3f" + frame.tobytes() + b"\0" for frame in frames]
-        dataset["PixelData"] = b"".join(_item(part, False) for part in [b"", *runs])
-    return encoded(rng, _spoiled(rng, dataset), syntax)
+
+
+def rtstruct(rng):
+    pitch, count = rng.choice([3, 3, 0.2, 40]), rng.choice([1, 3, 5])
+    levels = pitch * (np.arange(count) - count // 2)
+    dataset = outlined([[_polygon(rng, radius, z) for z in levels for radius in radii] for radii in ([9, 4], [5])])
+    dataset["SpecificCharacterSet"] = [rng.choice(["ISO_IR 192", "ISO_IR 100", "ISO 2022 IR 87"])]
+    drawing = dataset["ROIContourSequence"][0]
+    if rng.random() < 0.3:
+        drawing["SourcePixelPlanesCharacteristicsSequence"] = [{"SpacingBetweenSlices": [3]}]
+    if rng.random() < 0.3:
+        drawing["ContourSequence"][0] |= rng.choice(
+            [
+                {"ContourGeometricType": [rng.choice(["CLOSEDPLANAR_XOR", "POINT"])]},
+                {"ContourSlabThickness": [3], "ContourOffsetVector": [0, 0, 1]},
+            ]
+        )
+    return _spoiled_file(rng, dataset, rng.choice(SYNTAXES))
+
+
+def _polygon(rng, radius, z):
+    angles = np.linspace(0, 2 * np.pi, rng.choice([3, 4, 9]), endpoint=False)
+    return np.column_stack([radius * np.cos(angles), radius * np.sin(angles), z + 0 * angles]).round(2)
+
+
+def seg(rng):
+    kind, syntax = rng.choice(["BINARY", "FRACTIONAL", "LABELMAP"]), rng.choice([*SYNTAXES, uid.RLELossless])
+    packed = syntax == uid.RLELossless
+    return _spoiled_file(rng, segmented(kind, 1 if kind == "BINARY" and not packed else 8, packed), syntax)
 
 
 def _slots(dataset):
@@ -102,12 +123,16 @@ def _spoiled(rng, dataset):
     return dataset
 
 
-def encoded(rng, dataset, syntax):
-    body = damaged(rng, _elements(dataset, syntax, rng.random() < 0.5), 0.15)
+def _spoiled_file(rng, dataset, syntax):
+    whole = dicom(_spoiled(rng, dataset), syntax, rng.random() < 0.5, lambda body: damaged(rng, body, 0.15))
+    return damaged(rng, whole, 0.05)
+
+
+def dicom(dataset, syntax=uid.ImplicitVRLittleEndian, delimited=False, change=bytes):
+    body = change(_elements(dataset, syntax, delimited))
     if syntax == uid.DeflatedExplicitVRLittleEndian:
         body = zlib.compress(body, wbits=-zlib.MAX_WBITS)
-    meta = _elements({"TransferSyntaxUID": [syntax]}, uid.ExplicitVRLittleEndian, False)
-    return damaged(rng, bytes(128) + b"DICM" + meta + body, 0.05)
+    return bytes(128) + b"DICM" + _elements({"TransferSyntaxUID": [syntax]}, uid.ExplicitVRLittleEndian, False) + body
 
 
 def _elements(dataset, syntax, delimited):

@@ -2,8 +2,6 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from ksregnet_core.errors import InputError
 from pipelines.loader import SHIPPED, load_pipeline, parse_pipeline
@@ -50,7 +48,29 @@ def test_as_people_type_it():
         '<property name="method" value="iterated"/>',
         "<property><name>method</name>\n<value> iterated\n</value></property>",
     )
+    typed = typed.replace('"keep"', '"Keep"').replace(" iterated", "Iterated").replace('"5"', "'5.0\u00a0'")
     assert parsed("\ufeff\r\n " + typed) == parsed(XML)
+    assert parsed(XML + "\0") == parsed(XML)  # as some clients send it
+    assert parsed(XML).overridden({"angles": " Tiny-Golden ", "device": "CPU"}).values()["angles"] == "tiny-golden"
+
+
+@pytest.mark.parametrize("encoding", ["UTF-16", "windows-1252", "ISO-8859-1"])
+def test_the_encoding_that_it_declares(encoding):
+    text = XML.replace("gtv", "Läsion")
+    assert parse_pipeline(text.replace("UTF-8", encoding).encode(encoding), "mine.xml", Path("site")) == parsed(text)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("<stream>", '<property name="threads" value="2"/><stream>', "this <property> would do nothing"),
+        ("</stream>", "</stream><stream/>", "this <stream> would do nothing"),
+        ("</external>", "<configuration/></external>", "<external> has a second <configuration>"),
+    ],
+)
+def test_what_gadgetron_would_pass_over_is_refused(old, new, words):
+    with pytest.raises(InputError, match=rf"line \d+: {words}"):
+        parsed((SHIPPED / "ksregnet_2d.xml").read_text().replace(old, new))
 
 
 @pytest.mark.parametrize(
@@ -59,7 +79,15 @@ def test_as_people_type_it():
         ('"spokes"', '"spoke"', "mine.xml, line 5: unknown property 'spoke'; the nearest is 'spokes'"),
         ('"5"', '"0"', "line 5: spokes cannot be '0': .* greater than or equal to 1"),
         ('"5"', '""', "line 5: <property> has no value"),
-        ('"keep"', '"kep"', "line 3: .*'skip' or 'keep'"),
+        ('"5"', '"10.000"', "line 5: spokes cannot be '10.000': write a whole number"),
+        ('"5"', '"1,5"', "line 5: spokes cannot be '1,5'"),
+        ('value="5"', 'vaule="5"', "line 5: <property> has no attribute 'vaule'; the nearest is 'value'"),
+        ('value="5"/>', 'value="5"><value>9</value></property>', "line 5: <property> has more than one value"),
+        ('"spoke_accumulator"', '"spoke_accumulator" stride="2"', "line 4: .*'stride'; a setting is a <property>"),
+        ('value="5"/>', 'value="5"/> stride=2', "line 5: stray text 'stride=2'"),
+        ('"gtv.nii"', '"~no-such-user/gtv.nii"', "line 10: there is no home folder '~no-such-user'"),
+        ("UTF-8", "Shift_JIS", "line 1: .*save it as UTF-8"),
+        ('"keep"', '"kep"', "line 3: .*'skip' or 'keep'; the nearest is 'keep'"),
         ('"iterated"', '"iterate"', "line 9: .*the nearest is 'iterated'"),
         ('"conjugate"', '"spokes"', "line 6: spokes is set twice"),
         ('"conjugate"', '"device"', "line 6: device belongs to ksregnet_registration"),
@@ -78,11 +106,3 @@ def test_a_fault_is_given_with_its_line(old, new, words):
 def test_a_misspelt_pipeline():
     with pytest.raises(InputError, match=r"nearest is 'ksregnet_3d.xml'"):
         load_pipeline("ksregnet3d")
-
-
-@given(st.integers(0, len(XML)), st.integers(0, 12), st.text(max_size=4))
-def test_damaged_xml_is_read_or_refused_in_one_line(start, length, junk):
-    try:
-        assert parsed(XML[:start] + junk + XML[start + length :]).stages
-    except InputError as error:
-        assert str(error).startswith("mine.xml, line ")

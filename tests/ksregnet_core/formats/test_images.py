@@ -7,7 +7,8 @@ from scipy.spatial.transform import Rotation
 
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats import wire
-from ksregnet_core.formats.images import image_geometry, to_image
+from ksregnet_core.formats.images import image_geometry, to_image, with_meta
+from ksregnet_core.formats.streamed import contour_entries, contours_image
 from ksregnet_core.geometry import Geometry
 
 GRID = Geometry((2, 3, 4), (5.0, 2.0, 1.0))
@@ -56,3 +57,11 @@ def test_what_does_not_fit_is_refused():
         image_geometry(to_image(np.ones(GRID.shape), GRID, read_dir=(0, 0, 0)))
     with pytest.raises(InputError, match="field of view"):
         image_geometry(to_image(np.ones(GRID.shape), GRID, field_of_view=(0, 0, 0)))
+
+
+def test_contours_that_were_turned_for_display_lie_where_their_attributes_say():
+    grid, mask = Geometry((1, 9, 9), (5, 2, 2), (10, 20, 30)), np.zeros((1, 9, 9), bool)
+    mask[0, 1, 6] = True  # 4 mm to the left, and 6 mm to the front
+    axes = {"ImageRowDir": (0, 1, 0), "ImageColumnDir": (-1, 0, 0)}
+    (entry,) = contour_entries(with_meta(contours_image({"a": np.rot90(mask, 1, (1, 2))}, grid), axes))
+    np.testing.assert_allclose(entry.draw("a").affine[:3, 3], [14, 14, 30])

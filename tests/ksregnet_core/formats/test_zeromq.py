@@ -7,12 +7,14 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import zmq
 
+from ksregnet_core import limits
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats import wire, zeromq
 from ksregnet_core.formats.messages import Acquisition, Close, Header
@@ -264,3 +266,25 @@ def test_ctrl_c_between_the_frames_of_a_message_is_still_an_interruption(scanner
             play(scanner, scan(1))
         with pytest.raises(StreamBroken, match="it was interrupted"):
             list(tracker)
+
+
+def test_a_message_past_the_limit_is_refused_by_the_scanner_and_the_tracker_learns_why(monkeypatch):
+    monkeypatch.setattr(limits, "FRAME_BYTES", replace(limits.FRAME_BYTES, most=limits.MIB))
+    with ScannerEnd("0") as scanner, TrackerEnd(scanner.address) as tracker:
+        joined(scanner, tracker)
+        with pytest.raises(InputError, match="too large"):
+            play(scanner, [HEADER, Acquisition.of(np.ones((64, 4096)))])
+        with pytest.raises(StreamBroken, match="the limit is 1 MiB"):
+            list(tracker)
+
+
+def test_ipv6(pool):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    scanner = ScannerEnd("tcp://[::1]:0", PATIENCE_S)
+    playing = pool.submit(play, scanner, scan(3))
+    with TrackerEnd(scanner.address) as tracker:
+        assert counters(tracker) == [0, 1, 2]
+    playing.result()
