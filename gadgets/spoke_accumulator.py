@@ -1,6 +1,6 @@
 """Readouts in, windows of spokes out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gadgets.gadget import Gadget
@@ -11,6 +11,7 @@ from ksregnet_core.formats.messages import Acquisition, Close, Header, Image, Wa
 from ksregnet_core.formats.prior_file import Setup, load_prior
 from ksregnet_core.settings import AccumulatorSettings
 from ksregnet_core.stream.accumulator import Accumulator
+from ksregnet_core.stream.spokes import Spokes
 
 
 class SpokeAccumulator(Gadget):
@@ -34,11 +35,7 @@ class SpokeAccumulator(Gadget):
 
     def process(self, message: object) -> Iterator[object]:
         if isinstance(message, Acquisition):
-            for spokes in self._started().add(message):
-                if saved := self._saved:
-                    self._saved = None
-                    yield saved.for_scan(self.setup)
-                yield spokes
+            yield from self._with_saved_prior(self._started().add(message))
             return
         if isinstance(message, Image) and streamed.content(message) == streamed.SAVED_PRIOR:
             self._receive_prior(message)
@@ -51,11 +48,18 @@ class SpokeAccumulator(Gadget):
         elif isinstance(message, Waveform):
             self._started().notice(message)
         elif isinstance(message, Close):
-            self._started().finish()
+            yield from self._with_saved_prior(self._started().finish())
         yield message
 
     def facts(self) -> dict[str, Any]:
         return self._accumulator.facts() if self._accumulator else {}
+
+    def _with_saved_prior(self, windows: Iterable[Spokes]) -> Iterator[object]:
+        for spokes in windows:
+            if saved := self._saved:
+                self._saved = None
+                yield saved.for_scan(self.setup)
+            yield spokes
 
     def _receive_prior(self, image: Image) -> None:
         accumulator = self._started()

@@ -7,10 +7,12 @@ import typer
 
 from ksregnet.interrupts import insistent_ctrl_c
 from ksregnet_core.errors import InputError
+from pipelines.threads import bound_libraries
 
 COMMANDS = (
     "demo",
     "simulate",
+    "inspect",
     "track",
     "report",
     "prior",
@@ -38,8 +40,11 @@ def about() -> None:
 
 def main() -> None:
     """Run a command. Bad input ends it with one line and exit status 1; Typer ends Ctrl-C and SIGTERM with 130."""
+    bound_libraries()
     try:
         with insistent_ctrl_c():
             app(prog_name="ksregnet")
     except (InputError, OSError) as error:
         sys.exit(f"ksregnet: {' '.join(str(error).splitlines())}")
+    except MemoryError:
+        sys.exit("ksregnet: this needs more memory than the machine gives it")

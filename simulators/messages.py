@@ -1,6 +1,7 @@
 """Scans as the MRD messages that a scanner would send, each with the time at which it is due."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from ksregnet_core.formats.header import Limit, ScanHeader, Space, header_xml, parse_header
 from ksregnet_core.formats.messages import TICK_S, Acquisition, Close, Header, Message, flag_mask
 from ksregnet_core.formats.mrd_file import read_header, read_scan
+from ksregnet_core.stream.census import EVIDENCE
 from ksregnet_core.stream.clock import Clock
 from ksregnet_core.stream.readouts import NOISE, is_imaging
 from simulators.scan import NOISE_READOUTS, Scan
@@ -41,11 +43,21 @@ def scan_messages(scan: Scan) -> Iterator[Timed]:
 
 def file_messages(path: Path, group: str | None = None) -> Iterator[Timed]:
     """An MRD file's messages, unchanged, at its own time stamps: or at its TR, if the stamps stand still."""
-    clock, spokes, due_s = Clock(parse_header(read_header(path, group).xml).tr_ms), 0, 0.0
+    header = parse_header(read_header(path, group).xml)
+    stamps = [spoke.head.acquisition_time_stamp for spoke in first_spokes(path, group, header)]
+    clock, spokes, due_s = Clock.of(header, stamps), 0, 0.0
     for message in read_scan(path, group):
-        if isinstance(message, Acquisition) and is_imaging(message.head):  # noise scans can be hours older
+        if isinstance(message, Acquisition) and is_imaging(
+            message.head, header.encoding
+        ):  # noise scans can be hours older
             due_s, spokes = clock.read(message.head.acquisition_time_stamp, spokes), spokes + 1
         yield due_s, message
+
+
+def first_spokes(path: Path, group: str | None, header: ScanHeader) -> list[Acquisition]:
+    """Enough of a file's imaging readouts to show its trajectory and its clock."""
+    readouts = (message for message in read_scan(path, group) if isinstance(message, Acquisition))
+    return list(islice((readout for readout in readouts if is_imaging(readout.head, header.encoding)), EVIDENCE))
 
 
 def scan_header(scan: Scan) -> ScanHeader:

@@ -8,13 +8,12 @@ import h5py
 
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.cine import read_cine
-from ksregnet_core.formats.header import ScanHeader, parse_header
-from ksregnet_core.formats.messages import Acquisition
-from ksregnet_core.formats.mrd_file import read_header, read_scan
-from ksregnet_core.stream.layout import Layout
-from ksregnet_core.stream.readouts import is_imaging, kept_samples
-from ksregnet_core.stream.units import check_radial
+from ksregnet_core.formats.header import parse_header
+from ksregnet_core.formats.mrd_file import read_header
+from ksregnet_core.stream import shapes
+from ksregnet_core.stream.layout import kind_of
 from simulators.cine import cine_scan, coil_cine_scan
+from simulators.messages import first_spokes
 from simulators.ocmr.download import NAME
 from simulators.ocmr.reader import read_ocmr
 from simulators.phantom import PhantomScan
@@ -43,22 +42,29 @@ def open_source(source: str, options: Mapping[str, Any], group: str | None = Non
     if path.suffix.lower() not in MRD_SUFFIXES and not h5py.is_hdf5(path):
         _refuse_others(options, set(CineSettings.model_fields), "an image cine")
         return cine_scan(read_cine(path), CineSettings.parse(options))
-    header = parse_header(read_header(path, group).xml)
-    if header.trajectory == "cartesian":
+    if not _is_radial(path, group):
         _refuse_others(options, set(CineSettings.model_fields) - {"coils"}, "an OCMR file")
         settings = CineSettings.parse(options)
         return coil_cine_scan(read_ocmr(path, settings.slice, group), settings)
-    _check_radial(path, group, header)
     _refuse_others(options, set(), "a radial MRD file, which is replayed as it is")
     return path
 
 
-def _check_radial(path: Path, group: str | None, header: ScanHeader) -> None:
-    """By the header, and by the first readout, since some programs call every trajectory "other"."""
-    axes = Layout(header).stored_axes
-    first = next((m for m in read_scan(path, group) if isinstance(m, Acquisition) and is_imaging(m.head)), None)
-    if first and first.trajectory.size:
-        check_radial(first.trajectory[kept_samples(first.head), :axes])
+def _is_radial(path: Path, group: str | None) -> bool:
+    """Or else Cartesian; any other scan is refused. A stored trajectory outweighs the header's word."""
+    header = parse_header(read_header(path, group).xml)
+    kind_of(header)
+    spokes = first_spokes(path, group, header)
+    stored = shapes.stored_trajectories(spokes) if spokes else None
+    if stored is None:
+        return header.trajectory != "cartesian"
+    try:
+        shapes.check_radial(stored[..., : 3 if shapes.is_ball(stored) else 2])
+    except shapes.NotRadial:
+        if header.trajectory == "cartesian":
+            return False
+        raise
+    return True
 
 
 def _refuse_others(options: Mapping[str, Any], known: set[str], source: str) -> None:

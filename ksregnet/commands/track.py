@@ -1,5 +1,7 @@
 """`ksregnet track`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,8 +9,19 @@ import typer
 
 from ksregnet.flags import View, given, with_groups
 from ksregnet.publishing import PublishOpenIGTLink, PublishZeroMQ
+from ksregnet_core.errors import ScanError
 from ksregnet_core.gating.settings import GateSettings
 from ksregnet_core.settings import GROUPS
+
+
+@contextmanager
+def _pointing_to_inspect(source: str) -> Iterator[None]:
+    try:
+        yield
+    except ScanError as refusal:
+        if not Path(source).is_file():
+            raise
+        raise ScanError(f"{refusal}. `ksregnet inspect` describes the file") from None
 
 
 @with_groups(*GROUPS, GateSettings)
@@ -34,6 +47,7 @@ def track(
     from pipelines.sinks.publisher import Publisher
 
     with (
+        _pointing_to_inspect(source),
         Publisher(publish_zeromq, publish_openigtlink) as publisher,
         live_view(view) as page,
         Progress(source, also=page) as progress,

@@ -1,11 +1,11 @@
 """What we need of the MRD XML header. Nothing about the patient is read, and no value is quoted in an error."""
 
 import math
-from dataclasses import dataclass, field
+import re
+from dataclasses import asdict, dataclass, field
+from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
-
-from ismrmrd import xsd
 
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.messages import MAX_AXIS
@@ -17,6 +17,8 @@ PARAMETER_TYPES: dict[str, type] = {
     "userParameterDouble": float,
     "userParameterString": str,
 }
+DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]{0,99}encoding\s*=\s*["']([\w.-]+)""")
+NAMESPACE = "http://www.ismrm.org/ISMRMRD"
 PROTON_HZ_PER_T = 42_577_478
 
 
@@ -48,7 +50,7 @@ class Limit:
 
 @dataclass(frozen=True)
 class ScanHeader:
-    """The scan's first encoding. What the header leaves out is None or empty."""
+    """The scan's first radial encoding, or else its first. What the header leaves out is None or empty."""
 
     encoded: Space  # with readout and slice oversampling
     recon: Space  # the image that the user asked for
@@ -62,26 +64,24 @@ class ScanHeader:
     trajectory_parameters: Parameters = field(default_factory=dict)
     user_parameters: Parameters = field(default_factory=dict, repr=False)
     frame_of_reference: str | None = field(default=None, repr=False)  # a DICOM UID
+    encoding: int = 0  # which of the header's it is, as readouts name it in `encoding_space_ref`
 
 
 def parse_header(xml: bytes) -> ScanHeader:
     """Read a header in the text encoding that it declares, passing over every element that we do not need."""
-    if xml.endswith(b"\0") and b"\0" not in xml[:4]:  # a C string's end, and not half of a UTF-16 character
-        xml = xml.rstrip(b"\0")
-    try:
-        root = ElementTree.fromstring(xml.lstrip())
-    except (ElementTree.ParseError, LookupError, ValueError) as error:
-        raise InputError(f"the MRD header is not readable XML: {error}") from None
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2]
-    encoding = root.find("encoding")
-    if encoding is None:
+    root = _document(xml)
+    encodings = root.findall("encoding")
+    if not encodings:
         raise InputError("the MRD header has no `encoding` element, so the scan's matrix and field of view are unknown")
+    trajectories = [encoding.findtext("trajectory", "").strip().lower() or "other" for encoding in encodings]
+    number = next((n for n, name in enumerate(trajectories) if name in ("radial", "goldenangle")), 0)
+    encoding = encodings[number]
+    encoded, recon = _spaces(encoding)
     coils = _positive(root, "acquisitionSystemInformation/receiverChannels")
     return ScanHeader(
-        encoded=_space(encoding, "encodedSpace"),
-        recon=_space(encoding, "reconSpace"),
-        trajectory=encoding.findtext("trajectory", "").strip().lower() or "other",
+        encoded=encoded,
+        recon=recon,
+        trajectory=trajectories[number],
         limits=_limits(encoding),
         tr_ms=_positive(root, "sequenceParameters/TR"),
         echo_spacing_ms=_positive(root, "sequenceParameters/echo_spacing"),
@@ -91,45 +91,51 @@ def parse_header(xml: bytes) -> ScanHeader:
         trajectory_parameters=_parameters(encoding, "trajectoryDescription"),
         user_parameters=_parameters(root, "userParameters"),
         frame_of_reference=root.findtext("measurementInformation/frameOfReferenceUID", "").strip() or None,
+        encoding=number,
     )
 
 
 def header_xml(header: ScanHeader) -> bytes:
-    """The header as UTF-8 XML that follows the MRD schema."""
-    limits = {
-        name: xsd.limitType(minimum=int(limit.minimum), maximum=int(limit.maximum), center=int(limit.center))
-        for name, limit in header.limits.items()
+    """The header as UTF-8 XML that follows the MRD schema.
+
+    It is not left to `ismrmrd`, whose release 1.14.0 cannot write one with a current xsdata.
+    """
+    description = {"identifier": header.trajectory_identifier, **_parameter_blocks(header.trajectory_parameters)}
+    measurement = {"patientPosition": "HFS", "frameOfReferenceUID": header.frame_of_reference}  # it wants both
+    blocks = {
+        "measurementInformation": measurement if header.frame_of_reference else None,
+        "acquisitionSystemInformation": {
+            "systemFieldStrength_T": header.field_strength_t,
+            "receiverChannels": header.coils,
+        },
+        "experimentalConditions": {"H1resonanceFrequency_Hz": round((header.field_strength_t or 0) * PROTON_HZ_PER_T)},
+        "encoding": {
+            "encodedSpace": _space_block(header.encoded),
+            "reconSpace": _space_block(header.recon),
+            "encodingLimits": {name: asdict(limit) for name, limit in header.limits.items()},
+            "trajectory": header.trajectory,
+            "trajectoryDescription": description if any(description.values()) else None,
+        },
+        "sequenceParameters": {"TR": header.tr_ms, "echo_spacing": header.echo_spacing_ms},
+        "userParameters": _parameter_blocks(header.user_parameters),
     }
-    encoding = xsd.encodingType(
-        encodedSpace=_xsd_space(header.encoded),
-        reconSpace=_xsd_space(header.recon),
-        encodingLimits=xsd.encodingLimitsType(**limits),
-        trajectory=xsd.trajectoryType(header.trajectory),
-    )
-    if header.trajectory_identifier or header.trajectory_parameters:
-        encoding.trajectoryDescription = xsd.trajectoryDescriptionType(
-            identifier=header.trajectory_identifier, **_xsd_parameters(header.trajectory_parameters)
-        )
-    document = xsd.ismrmrdHeader(
-        acquisitionSystemInformation=xsd.acquisitionSystemInformationType(
-            systemFieldStrength_T=float(header.field_strength_t) if header.field_strength_t else None,
-            receiverChannels=int(header.coils) if header.coils else None,
-        ),
-        experimentalConditions=xsd.experimentalConditionsType(
-            H1resonanceFrequency_Hz=round((header.field_strength_t or 0) * PROTON_HZ_PER_T)
-        ),
-        encoding=[encoding],
-        sequenceParameters=xsd.sequenceParametersType(
-            TR=[float(header.tr_ms)] if header.tr_ms else [],
-            echo_spacing=[float(header.echo_spacing_ms)] if header.echo_spacing_ms else [],
-        ),
-        userParameters=xsd.userParametersType(**_xsd_parameters(header.user_parameters)),
-    )
-    if header.frame_of_reference:  # the schema wants a patient position beside it
-        document.measurementInformation = xsd.measurementInformationType(
-            patientPosition=xsd.patientPositionType.HFS, frameOfReferenceUID=header.frame_of_reference
-        )
-    return xsd.ToXML(document, encoding="utf-8").encode()
+    root = _filled(Element("ismrmrdHeader", xmlns=NAMESPACE), blocks)
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "utf-8", xml_declaration=True)
+
+
+def _document(xml: bytes) -> Element:
+    """The root element, with no namespaces. The text is decoded here, since the parser knows no Asian encodings."""
+    if b"\0" not in xml[:4]:  # a C string's end, and not half of a UTF-16 character
+        xml = xml.rstrip(b"\0").lstrip()
+    declared = DECLARED_ENCODING.match(xml)
+    try:
+        root = ElementTree.fromstring(xml.decode(declared[1].decode(), "replace") if declared else xml)
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise InputError(f"the MRD header is not readable XML: {error}") from None
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2]
+    return root
 
 
 def _number(parent: Element, path: str) -> float | None:
@@ -146,19 +152,29 @@ def _positive(parent: Element, path: str) -> float | None:
     return value if value is not None and value > 0 else None
 
 
-def _space(encoding: Element, name: str) -> Space:
-    def size(block: str, axis: str) -> float:
-        path = f"{name}/{block}/{axis}"
-        value = _positive(encoding, path)
-        if block == "matrixSize" and axis == "z" and value is None:
-            return 1  # the schema's default; some 2D sequences write 0
-        if value is None or (block == "matrixSize" and (value > MAX_AXIS or not value.is_integer())):
-            raise InputError(f"the MRD header's `encoding/{path}` is missing or is not a valid size")
-        return value
+def _spaces(encoding: Element) -> tuple[Space, Space]:
+    """The encoded space and the image's. Sizes that radial scans have no use for are often left out, or 0."""
 
-    nz, ny, nx = (int(size("matrixSize", axis)) for axis in "zyx")
-    z_mm, y_mm, x_mm = (size("fieldOfView_mm", axis) for axis in "zyx")
-    return Space((nz, ny, nx), (z_mm, y_mm, x_mm))
+    def size(space: str, block: str, axis: str, default: float | None = None) -> float:
+        path = f"{space}Space/{block}/{axis}"
+        value = _positive(encoding, path)
+        if value is not None and (block != "matrixSize" or (value <= MAX_AXIS and value.is_integer())):
+            return value
+        if default is None:
+            raise InputError(f"the MRD header's `encoding/{path}` is missing or is not a valid size")
+        return default
+
+    nz, ny, nx = (int(size("recon", "matrixSize", axis, 1 if axis == "z" else None)) for axis in "zyx")
+    y_mm, x_mm = (size("recon", "fieldOfView_mm", axis) for axis in "yx")
+    thickness_mm = size("encoded", "fieldOfView_mm", "z", x_mm / nx) if nz == 1 else None
+    z_mm = size("recon", "fieldOfView_mm", "z", thickness_mm)
+    mz, my, mx = (int(size("encoded", "matrixSize", axis, n)) for axis, n in zip("zyx", (1, ny, nx), strict=True))
+    encoded_mm = (
+        size("encoded", "fieldOfView_mm", "z", z_mm * max(mz / nz, 1)),
+        size("encoded", "fieldOfView_mm", "y", y_mm),
+        size("encoded", "fieldOfView_mm", "x"),
+    )
+    return Space((mz, my, mx), encoded_mm), Space((nz, ny, nx), (z_mm, y_mm, x_mm))
 
 
 def _limits(encoding: Element) -> dict[str, Limit]:
@@ -182,17 +198,27 @@ def _parameters(parent: Element, block: str) -> Parameters:
     return parameters
 
 
-def _xsd_space(space: Space) -> xsd.encodingSpaceType:
-    return xsd.encodingSpaceType(
-        matrixSize=xsd.matrixSizeType(**dict(zip("zyx", map(int, space.shape), strict=True))),
-        fieldOfView_mm=xsd.fieldOfViewMm(**dict(zip("zyx", map(float, space.fov_mm), strict=True))),
-    )
+def _filled(element: Element, content: Any) -> Element:
+    """A dict gives children, a list in it gives several of one name, None gives none, and anything else is text."""
+    if not isinstance(content, dict):
+        element.text = str(content)
+        return element
+    for tag, values in content.items():
+        listed = values if isinstance(values, list) else [values]
+        element.extend([_filled(Element(tag), value) for value in listed if value is not None])
+    return element
 
 
-def _xsd_parameters(parameters: Parameters) -> dict[str, list]:
-    tags = {kind: tag for tag, kind in PARAMETER_TYPES.items()}
-    blocks: dict[str, list] = {}
+def _space_block(space: Space) -> dict[str, Any]:
+    return {
+        "matrixSize": dict(zip("xyz", map(int, space.shape[::-1]), strict=True)),
+        "fieldOfView_mm": dict(zip("xyz", map(float, space.fov_mm[::-1]), strict=True)),
+    }
+
+
+def _parameter_blocks(parameters: Parameters) -> dict[str, list]:
+    blocks: dict[type, list] = {kind: [] for kind in PARAMETER_TYPES.values()}
     for name, value in parameters.items():
         kind = str if isinstance(value, str) else int if hasattr(value, "__index__") else float
-        blocks.setdefault(tags[kind], []).append(getattr(xsd, f"{tags[kind]}Type")(name=name, value=kind(value)))
-    return blocks
+        blocks[kind].append({"name": name, "value": kind(value)})
+    return {tag: blocks[kind] for tag, kind in PARAMETER_TYPES.items()}

@@ -1,6 +1,7 @@
-"""Read MRD (HDF5) files as the messages that a socket would give. `mrd_writers` makes such files."""
+"""Read MRD files, HDF5 or a stored stream, as the messages that a socket would give. `mrd_writers` makes the first."""
 
 import heapq
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,10 +12,13 @@ import numpy as np
 from ismrmrd import hdf5
 
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.messages import Acquisition, Close, Header, Image, Message, Waveform
+from ksregnet_core.formats import wire
+from ksregnet_core.formats.messages import Acquisition, Close, Config, ConfigName, Header, Image, Message, Waveform
 
 BLOCK_BYTES = 8 * 2**20
 BLOCK_RECORDS = 256  # bounds a block in which long readouts follow short ones
+HEAD = hdf5.acquisition_header_dtype
+STREAM_STARTS = [wire.U16.pack(wire.IDS[kind]) for kind in (ConfigName, Config, Header)]
 
 
 def read_scan(path: Path | str, group: str | None = None) -> Iterator[Message]:
@@ -22,6 +26,9 @@ def read_scan(path: Path | str, group: str | None = None) -> Iterator[Message]:
 
     A file that is no MRD scan is refused by this call, before the first message is asked for.
     """
+    if _is_stream(path):
+        read_header(path)
+        return _stream(path)
     with _opened(path) as file:
         name = _scan_group(file, group).name
     return _messages(path, name)
@@ -29,14 +36,43 @@ def read_scan(path: Path | str, group: str | None = None) -> Iterator[Message]:
 
 def read_header(path: Path | str, group: str | None = None) -> Header:
     """The scan's header alone."""
+    if _is_stream(path):
+        if not isinstance(header := next(_stream(path)), Header):
+            raise InputError(f"{path} is an MRD stream that does not begin with a header")
+        return header
     with _opened(path) as file:
         return _header(_scan_group(file, group))
 
 
-def count_readouts(path: Path | str, group: str | None = None) -> int:
-    """How many readouts `read_scan` will give, those that are not for imaging included."""
+def count_readouts(path: Path | str, group: str | None = None) -> int | None:
+    """How many readouts `read_scan` will give, those that are not for imaging included. A stream does not say."""
+    if _is_stream(path):
+        return None
     with _opened(path) as file:
         return len(_scan_group(file, group)["data"])
+
+
+def read_heads(path: Path | str, group: str | None = None) -> Iterator[ismrmrd.AcquisitionHeader]:
+    """Every readout's header, and as far as the file allows, without touching the samples."""
+    if _is_stream(path):
+        yield from (message.head for message in _stream(path) if isinstance(message, Acquisition))
+        return
+    with _opened(path) as file:
+        records = _scan_group(file, group)["data"]
+        for heads in _stored_heads(records) if _is_plain(records) else (block["head"] for block in _blocks(records)):
+            yield from (ismrmrd.AcquisitionHeader * len(heads)).from_buffer_copy(_repacked(heads, HEAD))
+
+
+def hdf5_contents(path: Path | str) -> tuple[object, list[str]]:
+    """The `format` attribute of a file that is no scan, and its groups of images. A scan has neither."""
+    if _is_stream(path):
+        return None, []
+    with _opened(path) as file:
+        names = _names(file)
+        if any(_is_scan(file[name]) for name in names):
+            return None, []
+        series = [name.rpartition("/")[0] for name in names if re.search(r"/image_\d+$", name)]
+        return file.attrs.get("format"), list(dict.fromkeys(series))
 
 
 def image_series(path: Path | str, group: str = "dataset") -> dict[int, int]:
@@ -61,6 +97,26 @@ def read_images(path: Path | str, series: int, select: slice = slice(None), grou
             yield Image(ismrmrd.ImageHeader.from_buffer_copy(head), data, attributes[index])
 
 
+def _is_stream(path: Path | str) -> bool:
+    if not Path(path).is_file():
+        return False
+    with Path(path).open("rb") as file:
+        return file.read(wire.U16.size) in STREAM_STARTS and not h5py.is_hdf5(path)
+
+
+def _stream(path: Path | str) -> Iterator[Message]:
+    """Any pipeline that it names is passed over: a data file does not choose what runs."""
+    with Path(path).open("rb") as file:
+        message = None
+        while not isinstance(message, Close):
+            try:
+                message = wire.read_message(file.read)
+            except InputError as error:
+                raise InputError(f"{path} is cut off, damaged or not an MRD file: {error}") from None
+            if isinstance(message, Header | Acquisition | Waveform | Image | Close):
+                yield message
+
+
 @contextmanager
 def _opened(path: Path | str) -> Iterator[h5py.File]:
     """The file, read-only. What HDF5 or NumPy make of a damaged one becomes an `InputError`."""
@@ -68,7 +124,7 @@ def _opened(path: Path | str) -> Iterator[h5py.File]:
         raise InputError(f"{path} is a folder, not an MRD file" if Path(path).is_dir() else f"{path}: no such file")
     Path(path).open("rb").close()  # the system's own words for a file that we may not read
     if not h5py.is_hdf5(path):
-        raise InputError(f"{path} is not an MRD file: it is not HDF5")
+        raise InputError(f"{path} is not an MRD file: it is not HDF5. A scanner's own format must be converted first")
     try:
         with h5py.File(path, "r") as file:
             yield file
@@ -85,15 +141,21 @@ def _is_scan(node: object) -> bool:
     return isinstance(records, h5py.Dataset) and {"head", "traj", "data"} <= set(records.dtype.names or ())
 
 
-def _scan_group(file: h5py.File, wanted: str | None) -> h5py.Group:
+def _names(file: h5py.File) -> list[str]:
     names = ["/"]
     file.visit(names.append)
-    scans = [name for name in names if _is_scan(file[name])]
+    return names
+
+
+def _scan_group(file: h5py.File, wanted: str | None) -> h5py.Group:
+    scans = [name for name in _names(file) if _is_scan(file[name])]
     listed = ", ".join(f"`{name}`" for name in scans)
     if not scans:
         raise InputError(f"{file.filename} is HDF5 but not an MRD scan: no group in it holds readouts")
     if wanted is None and len(scans) > 1:
-        raise InputError(f"{file.filename} holds {len(scans)} scans, in groups {listed}: say which group to read")
+        raise InputError(
+            f"{file.filename} holds {len(scans)} scans, in groups {listed}: say which to read, with --group"
+        )
     if wanted is not None and not _is_scan(file.get(wanted)):
         raise InputError(f"{file.filename} has no scan in group `{wanted}`, only in {listed}")
     group = file[wanted or scans[0]]
@@ -131,6 +193,25 @@ def _blocks(records: h5py.Dataset) -> Iterator[np.ndarray]:
         count = min(BLOCK_RECORDS, 1 + BLOCK_BYTES // max(1, *(data.nbytes for data in block["data"])))
 
 
+def _is_plain(records: h5py.Dataset) -> bool:
+    """Whether the records lie in chunks that are all written, and not compressed."""
+    if not records.chunks or records.ndim != 1 or records.id.get_create_plist().get_nfilters():
+        return False
+    return records.id.get_num_chunks() * records.chunks[0] >= len(records) > 0
+
+
+def _stored_heads(records: h5py.Dataset) -> Iterator[np.ndarray]:
+    """From the chunks' own bytes. Asked for one field, HDF5 would still read all the samples, and never free them."""
+    stored, rows, total = records.id.get_type(), records.chunks[0], len(records)
+    offset = stored.get_member_offset(stored.get_member_index(b"head"))
+    chunk = records.id.read_direct_chunk
+    size = len(chunk((0,))[1]) // rows
+    layout = np.dtype({"names": ["head"], "formats": [records.dtype["head"]], "offsets": [offset], "itemsize": size})
+    for start in range(0, total, rows * BLOCK_RECORDS):
+        chunks = [chunk((row,))[1] for row in range(start, min(start + rows * BLOCK_RECORDS, total), rows)]
+        yield np.frombuffer(b"".join(chunks), layout)["head"][: total - start]
+
+
 def _repacked(heads: np.ndarray, layout: np.dtype) -> bytes:
     """Headers in the wire's layout, whatever padding and byte order the file gave them."""
     packed = np.zeros(len(heads), layout)
@@ -139,11 +220,12 @@ def _repacked(heads: np.ndarray, layout: np.dtype) -> bytes:
 
 
 def _readouts(records: h5py.Dataset) -> Iterator[Acquisition]:
-    layout = hdf5.acquisition_header_dtype
     for block in _blocks(records):
-        heads = _repacked(block["head"], layout)
+        heads = _repacked(block["head"], HEAD)
         for index, (data, trajectory) in enumerate(zip(block["data"], block["traj"], strict=True)):
-            head = ismrmrd.AcquisitionHeader.from_buffer_copy(heads, index * layout.itemsize)
+            head = ismrmrd.AcquisitionHeader.from_buffer_copy(heads, index * HEAD.itemsize)
+            if not len(trajectory):  # some writers promise one, and store none
+                head.trajectory_dimensions = 0
             samples, columns = head.number_of_samples, head.trajectory_dimensions
             data = np.asarray(data, np.float32).view(np.complex64).reshape(head.active_channels, samples)
             trajectory = np.asarray(trajectory if columns else (), np.float32).reshape(samples, columns)

@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ksregnet_core.errors import InputError
+from ksregnet_core.errors import ScanError
 from ksregnet_core.formats.header import ScanHeader
 from ksregnet_core.formats.messages import Acquisition, Waveform
 from ksregnet_core.formats.prior_file import Setup
 from ksregnet_core.settings import AccumulatorSettings
-from ksregnet_core.stream.assembler import Assembler
+from ksregnet_core.stream.assembler import Assembler, Reading
+from ksregnet_core.stream.census import Census
 from ksregnet_core.stream.clock import Sequence
-from ksregnet_core.stream.layout import Layout
+from ksregnet_core.stream.layout import kind_of
 from ksregnet_core.stream.readouts import NoiseScans, is_imaging, is_noise
 from ksregnet_core.stream.spokes import Spokes
 
@@ -18,47 +19,54 @@ TALLIES = ("spokes_received", "noise_readouts", "other_readouts", "lost_readouts
 
 
 class Accumulator:
-    """Clear `has_lead_in` before the first spoke if the prior is a saved one."""
+    """Clear `has_lead_in` before the first spoke if the prior is a saved one.
+
+    Set `skimming` after the first frame to have the rest of the scan only checked and counted, by its headers.
+    """
 
     def __init__(self, settings: AccumulatorSettings, header: ScanHeader) -> None:
         if settings.prior_seconds and settings.prior_spokes:
-            raise InputError("prior_spokes and prior_seconds are both set: give one of them")
-        self._settings, self._header, self._layout = settings, header, Layout(header)
+            raise ScanError("prior_spokes and prior_seconds are both set: give one of them")
+        self._settings, self._header, self._kind = settings, header, kind_of(header)
         self._noise, self._sequence = NoiseScans(), Sequence()
+        self._census: Census | None = None  # from the first spoke until there is an assembler
         self._assembler: Assembler | None = None
-        self.has_lead_in = True
-        self._contrast = 0  # that of the first spoke: later echoes are passed over
+        self.has_lead_in, self.skimming = True, False
+        self._contrast: int | None = None  # that of the first spoke: later echoes are passed over
+        self._gap = self._usual_gap = 0  # readouts missing since the last spoke, and those that always are
         self._tally = Counter(dict.fromkeys(TALLIES, 0))
 
     def add(self, readout: Acquisition) -> Iterator[Spokes]:
         """The windows that this readout completes: nearly always none."""
         head = readout.head
-        if self._assembler and self._sequence.is_repeat(head.scan_counter, head.acquisition_time_stamp):
+        if self.started and self._sequence.is_repeat(head.scan_counter, head.acquisition_time_stamp):
             self._tally["repeated_readouts"] += 1
             return
-        lost = self._sequence.advance(head.scan_counter, head.acquisition_time_stamp)
-        self._tally["lost_readouts"] += lost
-        if lost and self._assembler:
-            yield from self._assembler.skip(lost)
+        self._gap += self._sequence.advance(head.scan_counter, head.acquisition_time_stamp)
         if is_noise(head):
             self._tally["noise_readouts"] += 1
-            if not self._assembler:
+            if not self.started:
                 self._noise.add(readout)
-        elif not is_imaging(head) or (self._assembler and head.idx.contrast != self._contrast):
+        elif not is_imaging(head, self._header.encoding) or self._contrast not in (None, head.idx.contrast):
             self._tally["other_readouts"] += 1
         else:
-            if not self._assembler:
-                self._assembler = Assembler(
-                    self._settings, self._header, self._layout, readout, self._noise, lost, self.has_lead_in
-                )
-                self._contrast = head.idx.contrast
             self._tally["spokes_received"] += 1
-            yield from self._assembler.add(readout)
+            gap, self._gap = self._gap, 0
+            yield from self._assemble(self._assembler, readout, gap) if self._assembler else self._hold(readout, gap)
+        if not self.started:
+            self._tally["lost_readouts"] += self._gap
+            self._gap = 0
 
     @property
     def started(self) -> bool:
         """Whether a spoke has come."""
-        return self._assembler is not None
+        return self._contrast is not None
+
+    @property
+    def reading(self) -> Reading:
+        """From the first window on."""
+        assert self._assembler
+        return self._assembler.reading()
 
     @property
     def setup(self) -> Setup:
@@ -69,23 +77,25 @@ class Accumulator:
     def notice(self, waveform: Waveform) -> None:
         self._sequence.excuse(waveform.head.scan_counter)
 
-    def finish(self) -> None:
-        """The scan is over. Raises `InputError` if it gave no frame."""
+    def finish(self) -> list[Spokes]:
+        """The scan is over: the windows of any spokes that were still held. Raises `ScanError` if it gave no frame."""
+        last = list(self._begin(self._census)) if self._census else []
         if not self._assembler:
-            raise InputError("the scan holds no imaging readouts")
-        windows, lanes = self._assembler.windows, self._layout.lanes
+            raise ScanError("the scan holds no imaging readouts")
+        self._tally["lost_readouts"] += self._gap
+        windows, lanes = self._assembler.windows, self._assembler.layout.lanes
         if windows.frames:
-            return
+            return last
         received, lost = self._tally["spokes_received"], self._tally["lost_readouts"]
         needed = lanes * (windows.prior_spokes + self._assembler.spokes)
         if windows.place >= needed:
-            raise InputError(
+            raise ScanError(
                 f"no frame is complete: of {received} spokes, some slices or partitions got too few, "
                 f"and scan_counter shows {lost} lost readouts"
             )
         if windows.lead_in and (seconds := self._settings.prior_seconds):
-            raise InputError(f"the scan's {received} spokes end within the lead-in of {seconds:g} s (prior_seconds)")
-        raise InputError(
+            raise ScanError(f"the scan's {received} spokes end within the lead-in of {seconds:g} s (prior_seconds)")
+        raise ScanError(
             f"the scan is too short: it has {received} spokes, and the first frame needs {needed} "
             f"({windows.prior_spokes} for the prior and {self._assembler.spokes} for a frame"
             + (f", in each of {lanes} slices or partitions)" if lanes > 1 else ")")
@@ -93,14 +103,42 @@ class Accumulator:
 
     def facts(self) -> dict[str, int | str]:
         """What has come so far. It may be asked from another thread."""
-        facts: dict[str, int | str] = {"acquisition": str(self._layout.kind), **self._tally}
+        facts: dict[str, int | str] = {"acquisition": str(self._kind), **self._tally}
         if self._assembler:
-            windows = self._assembler.windows
+            windows, lanes = self._assembler.windows, self._assembler.layout.lanes
             facts |= {
-                "spokes_per_frame": self._assembler.spokes * self._layout.lanes,
-                "lead_in_spokes": windows.prior_spokes * self._layout.lanes,
+                "spokes_per_frame": self._assembler.spokes * lanes,
+                "lead_in_spokes": windows.prior_spokes * lanes,
                 "frames_measured": windows.frames,
                 "frames_incomplete": windows.dropped,
                 "spokes_left_over": windows.left_over,
             }
         return facts
+
+    def _hold(self, spoke: Acquisition, gap: int) -> Iterator[Spokes]:
+        if not self._census:
+            self._census = Census(self._settings, self._header, self.has_lead_in)
+            self._contrast = spoke.head.idx.contrast
+            self._sequence.forget_pace()
+        if self._census.add(spoke, gap):
+            yield from self._begin(self._census)
+
+    def _begin(self, census: Census) -> Iterator[Spokes]:
+        self._census, self._usual_gap = None, census.usual_gap()
+        lost, *gaps = census.gaps
+        lost = max(lost - self._usual_gap, 0)
+        self._tally["lost_readouts"] += lost
+        assembler = Assembler(self._settings, self._header, census.spokes, self._noise, lost, self.has_lead_in)
+        self._assembler, self._kind = assembler, assembler.layout.kind
+        for spoke, gap in zip(census.spokes, [0, *gaps], strict=True):
+            yield from self._assemble(assembler, spoke, gap)
+
+    def _assemble(self, assembler: Assembler, spoke: Acquisition, gap: int) -> Iterator[Spokes]:
+        lost = max(gap - self._usual_gap, 0)
+        self._tally["lost_readouts"] += lost
+        if self.skimming:
+            assembler.skim(spoke, lost)
+            return
+        if lost:
+            yield from assembler.skip(lost)
+        yield from assembler.add(spoke)

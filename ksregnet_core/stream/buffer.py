@@ -1,12 +1,15 @@
 """Room for spokes, set aside before they arrive."""
 
-import math
-
 import numpy as np
 
-from ksregnet_core.errors import InputError
+from ksregnet_core import limits
 
-LARGEST_BYTES = 16 * 2**30
+
+def check_room(spokes: int, readout: tuple[int, ...], axes: int = 2) -> None:
+    """Refuse to hold too many spokes of shape `readout`, which is (coil, sample)."""
+    coils, samples = readout
+    limits.COILS.check(coils, "a readout")
+    limits.SPOKE_BYTES.check(spokes * samples * (8 * coils + 4 * axes), f"a window of {spokes:,} spokes")
 
 
 class SpokeBuffer:
@@ -18,9 +21,7 @@ class SpokeBuffer:
 
     def __init__(self, lanes: int, depth: int, readout: tuple[int, int], axes: int, volumetric: bool) -> None:
         coils, samples = readout
-        size = 8 * lanes * depth * math.prod(readout)
-        if size > LARGEST_BYTES:
-            raise InputError(f"{lanes * depth} spokes would take {size >> 30} GiB; the limit is {LARGEST_BYTES >> 30}")
+        check_room(lanes * depth, readout, axes)
         if volumetric:
             self.data = np.zeros((coils, depth, lanes, samples), np.complex64).transpose(2, 1, 0, 3)
         else:

@@ -1,59 +1,116 @@
 """When each readout was measured, and whether any went missing."""
 
 from collections import deque
+from collections.abc import Sequence as Items
+from itertools import pairwise
+from typing import Self
 
-from ksregnet_core.errors import InputError
+from ksregnet_core.errors import ScanError
+from ksregnet_core.formats.header import ScanHeader
 from ksregnet_core.formats.messages import TICK_S
 
-TICKS_A_DAY = 34_560_000  # scanners count from midnight
+DAY_S = 86_400  # scanners count from midnight
+TICKS_A_DAY = round(DAY_S / TICK_S)
+TICKS_S = (TICK_S, 1e-3, 1e-4, 1e-6)  # MRD leaves the unit open: Siemens' comes first, and MRD's own example next
+SHORTEST_TR_S = 2.5e-4
+TR_TOLERANCE = 0.03
+FEWEST_STEPS = 7  # between time stamps, that tell their unit
 WAVEFORMS_KEPT = 64
+READOUTS_A_TICK = 4  # at most
+SHORT_COUNTER = 2**16  # Philips counts readouts in 16 bits
+LONGEST_WRAPPED_GAP = 1024
 
 
 class Clock:
-    """Seconds since the first spoke: from time stamps, or from the TR for as long as the stamps stand still."""
+    """Seconds since the first spoke: from time stamps, or from the TR for as long as the stamps stand still.
 
-    def __init__(self, tr_ms: float | None) -> None:
-        self.tr_s = (tr_ms or 0) / 1000
+    With a `tick_s` of 0 the stamps are not read.
+    """
+
+    def __init__(self, tr_ms: float | None, tick_s: float = TICK_S) -> None:
+        tr_s = (tr_ms or 0) / 1000
+        self.tr_s, self.tick_s = tr_s if tr_s >= SHORTEST_TR_S else 0, tick_s
         self._stamp: int | None = None
         self._ticks = 0
 
+    @classmethod
+    def of(cls, header: ScanHeader, stamps: Items[int], tr_ms: float | None = None) -> Self:
+        """The clock of a scan whose first spokes have these `stamps`. They count 2.5 ms unless the TR shows otherwise.
+
+        Stamps that move slower than any scanner measures are not the scanner's: GE's converter writes its own time.
+        """
+        tr_ms, steps = tr_ms or header.tr_ms, [abs(_ticks_between(*pair, TICK_S)) for pair in pairwise(stamps)]
+        if len(steps) < FEWEST_STEPS:
+            return cls(tr_ms)
+        steps.remove(max(steps))  # a pause, a loss or midnight
+        ticks = sum(steps) / len(steps)
+        if ticks * TICK_S < SHORTEST_TR_S:
+            return cls(tr_ms, 0)
+        periods_s = [ms / 1000 for ms in (tr_ms, header.echo_spacing_ms) if ms]
+        slack = TR_TOLERANCE * ticks + 2 / len(steps)
+        fitting = (tick_s for tick_s in TICKS_S for period_s in periods_s if abs(period_s / tick_s - ticks) <= slack)
+        return cls(tr_ms, next(fitting, TICK_S))
+
     def read(self, stamp: int, readouts_before: int) -> float:
-        if self._stamp is not None:
-            period = TICKS_A_DAY if max(stamp, self._stamp) < TICKS_A_DAY else 2**32
-            self._ticks += (stamp - self._stamp + period // 2) % period - period // 2
+        if self._stamp is not None and self.tick_s:
+            self._ticks += _ticks_between(self._stamp, stamp, self.tick_s)
         self._stamp = stamp
-        return self._ticks * TICK_S if self._ticks else readouts_before * self.tr_s
+        return self._ticks * self.tick_s if self._ticks else readouts_before * self.tr_s
 
     def check_running(self) -> None:
         if not self._ticks and not self.tr_s:
-            raise InputError("the scan has neither time stamps nor a TR in its header: give the setting tr_ms")
+            raise ScanError("the scan has neither time stamps nor a TR in its header: give the setting tr_ms")
+
+
+def _ticks_between(before: int, after: int, tick_s: float) -> int:
+    """The short way round, over midnight or the end of 32 bits."""
+    day = round(DAY_S / tick_s)
+    period = day if max(before, after) < day < 2**32 else 2**32
+    return (after - before + period // 2) % period - period // 2
 
 
 class Sequence:
-    """Follows `scan_counter`. A counter that is 0, stands still, or restarts as time goes on, tells of no loss."""
+    """Follows `scan_counter`. A counter that is 0, stands still, restarts, or outruns the clock tells of no loss."""
 
     def __init__(self) -> None:
         self._counter: int | None = None
         self._stamp = 0
         self._counting = False
         self._excused: deque[int] = deque(maxlen=WAVEFORMS_KEPT)
+        self._paces: list[int] = []  # the fewest ticks seen from one readout to the next
 
     def excuse(self, counter: int) -> None:
         """No readout need have this number: some scanners count waveforms in with their readouts."""
         self._excused.append(counter)
 
+    def forget_pace(self) -> None:
+        """The spokes begin, and noise scans had a pace of their own."""
+        self._paces = []
+
     def is_repeat(self, counter: int, stamp: int) -> bool:
         """Whether this readout has come before, or was given up for lost."""
         if self._counter is None or not self._counting or not counter:
             return False
-        return 0 <= self._counter - counter < 2**15 and 0 <= self._stamp - stamp < TICKS_A_DAY // 2
+        reach = READOUTS_A_TICK if stamp == self._stamp else 2**15  # with no clock, a long way back is a restart
+        return 0 <= self._counter - counter < reach and 0 <= self._stamp - stamp < TICKS_A_DAY // 2
 
     def advance(self, counter: int, stamp: int) -> int:
         """The number of readouts that are missing just before this one."""
-        if not counter:
+        last, ticks = self._counter, stamp - self._stamp
+        if not counter and last != SHORT_COUNTER - 1:
             return 0
-        last = self._counter or counter
-        self._counting |= counter > last
         self._counter, self._stamp = counter, stamp
+        if last is None:
+            return 0
+        self._counting |= counter > last
+        if counter < last < SHORT_COUNTER and counter + SHORT_COUNTER - last <= LONGEST_WRAPPED_GAP:
+            counter += SHORT_COUNTER
+        if counter == last + 1 and ticks >= 0:
+            self._paces = sorted([*self._paces, ticks])[:FEWEST_STEPS]
         gap = range(last + 1, counter)
-        return len(gap) - sum(excused in gap for excused in set(self._excused)) if gap else 0
+        if not gap:
+            return 0
+        lost = len(gap) - sum(excused in gap for excused in set(self._excused))
+        if len(self._paces) == FEWEST_STEPS and self._paces[0] and ticks >= 0:  # no more than there was time for
+            lost = min(lost, max((ticks + 1) // self._paces[0] - 1, 0))
+        return lost

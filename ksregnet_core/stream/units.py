@@ -1,127 +1,123 @@
-"""Spokes in cycles per voxel, whether the scan stores them in some unit or only declares their angles."""
+"""Stored spokes in cycles per voxel, whatever their unit: their samples lie one over their field of view apart."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from ksregnet_core.encoding.trajectories import GOLDEN_ANGLE, planar
-from ksregnet_core.errors import InputError
+from ksregnet_core.errors import ScanError
 from ksregnet_core.formats.header import ScanHeader
 from ksregnet_core.geometry import Vector
-from ksregnet_core.settings import AccumulatorSettings
+from ksregnet_core.stream.shapes import sample_steps
 
-GOLDEN_RATIO = (1 + np.sqrt(5)) / 2
-STEPS = {"golden": GOLDEN_ANGLE, "tiny-golden": np.pi / (GOLDEN_RATIO + 6)}  # the seventh tiny golden angle
-HEADER_ANGLES = ("first_angle", "angle_step")
 UNIT_TOLERANCE = 0.01  # a measured trajectory's sample spacing may differ by this share from the nominal one
-BEND = 0.05  # how far a spoke may stray from a line through k = 0, as a share of its length
+AS_ROUND = 0.004  # two units leave the spokes equally round if they differ by less
 NYQUIST = 0.5 * (1 + 2 * UNIT_TOLERANCE)
+LONGER = 1.1  # a readout or a field of view is longer than another from this ratio on
+SURELY_OVERSAMPLED = 1.4
+QUARTER_TOLERANCE = 0.02  # scanners oversample by whole quarters
+MOST_SPOKES = 256  # that are looked at
+OWN_UNIT = "a unit of its own"
 
 
-def check_radial(trajectory: np.ndarray) -> None:
-    """Refuse a readout (sample, axis) that is not a straight line through the centre of in-plane k-space."""
-    points = trajectory.astype(float)
-    span = points[-1] - points[0]
-    length = np.linalg.norm(span)
-    if not np.isfinite(points).all() or length == 0:
-        raise InputError("the stored trajectory is not a spoke: it is not finite, or ends where it starts")
-    along = np.outer(points @ span, span) / length**2
-    if np.linalg.norm(points - along, axis=1).max() > BEND * length:
-        raise InputError("the readouts are not straight spokes through the centre of k-space: only radial scans track")
+class Unit(NamedTuple):
+    name: str
+    factors: np.ndarray  # (axis,): into cycles per voxel
 
 
-def unit_scale(spokes: np.ndarray, step: float, spacing_mm: Vector) -> np.ndarray:
-    """What turns stored `spokes` (spoke, sample, axis) into cycles per voxel, as one factor for each axis.
+def readout_step(header: ScanHeader, samples: int, centre: int, stored: np.ndarray | None) -> float:
+    """The distance between a spoke's samples along x, in cycles per voxel.
 
-    `step` is the true distance between samples along x, which the header's field of view gives. The factors differ
-    only for a trajectory in physical units on voxels that are not square.
+    The header's encoded field of view gives it, unless the readout is far longer than the encoded matrix: it is then
+    oversampled without saying so, as Siemens' converter leaves every radial scan.
     """
-    spans = spokes[:, -1] - spokes[:, 0]
-    along_x = spokes[np.argmax(abs(spans[:, 0]) / np.maximum(np.linalg.norm(spans, axis=1), 1e-30))]
-    scale = step / np.median(np.linalg.norm(np.diff(along_x, axis=0), axis=1))
-    voxel = np.array(spacing_mm[::-1][: spokes.shape[-1]])
-    for unit in (np.ones_like(voxel), voxel, voxel / 1000):  # per voxel, per millimetre, per metre
-        for factors in (unit, unit / (2 * np.pi)):
-            if abs(scale / factors[0] - 1) < UNIT_TOLERANCE:
-                return factors.astype(np.float32)
-    return np.full(len(voxel), scale, np.float32)
+    encoded, recon = header.encoded, header.recon
+    step = recon.spacing_mm[2] / encoded.fov_mm[2]
+    full = 2 * min(max(centre, samples - centre), samples)
+    if full <= LONGER * encoded.shape[2]:
+        return step
+    matrix_is_resolution = encoded.fov_mm[2] <= LONGER * recon.fov_mm[2] and samples != encoded.shape[2]
+    excess = full / encoded.shape[2] if matrix_is_resolution else full * step
+    quarters = max(round(4 * excess), 4) / 4
+    oversampling = quarters if abs(excess / quarters - 1) < QUARTER_TOLERANCE else 1
+    if oversampling == 1 and excess > SURELY_OVERSAMPLED:
+        oversampling = max(round(excess), 2)
+    if stored is not None and 1 < oversampling < 2:  # or it only reaches past the matrix, as its unit may show
+        length = np.median(np.linalg.norm(sample_steps(stored[..., :2]), axis=1))
+        if any(abs(length * unit.factors[0] / step - 1) < UNIT_TOLERANCE for unit in _absolute_units(recon.spacing_mm)):
+            return step
+    return step / oversampling
+
+
+def find_unit(spokes: np.ndarray, step: float, header: ScanHeader) -> Unit:
+    """The unit of stored `spokes` (spoke, sample, axis), whose samples truly lie `step` apart along x.
+
+    That gives the factor along x. The other axes share it, unless the unit is physical or counts each axis's own field
+    of view: of those readings the right one leaves the spokes equally long, in voxels or in millimetres.
+    """
+    voxel = np.array(header.recon.spacing_mm[::-1][: spokes.shape[-1]])
+    stored = axis_steps(spokes, header.recon.spacing_mm)
+    scale = step / stored[0]
+    units = [Unit(name, factors[: len(voxel)]) for name, factors in _units(header, step)]
+    oval = [min(_spread(stored * unit.factors), _spread(stored * unit.factors / voxel)) for unit in units]
+    if min(oval) < 2 * UNIT_TOLERANCE:
+        units = [unit for unit, spread in zip(units, oval, strict=True) if spread <= min(oval) + AS_ROUND]
+    nearest = min(units, key=lambda unit: round(abs(scale / unit.factors[0] - 1), 4))
+    if abs(scale / nearest.factors[0] - 1) >= UNIT_TOLERANCE:
+        nearest = Unit(OWN_UNIT, units[0].factors * scale / units[0].factors[0])
+    return Unit(nearest.name, nearest.factors.astype(np.float32))
+
+
+def axis_steps(spokes: np.ndarray, spacing_mm: Vector) -> np.ndarray:
+    """(axis,): the step between the samples of a spoke that would run along x, y or z, from some that run any way.
+
+    The steps lie on an ellipse. With too few directions to show it, it is taken for a circle if the voxels are square.
+    """
+    spokes = spokes[:: 1 + len(spokes) // MOST_SPOKES]
+    steps = sample_steps(spokes[np.isfinite(spokes).all((1, 2))].astype(float))
+    squares, axes = steps[steps.any(1)] ** 2, spokes.shape[-1]
+    weights, _, rank, _ = np.linalg.lstsq(squares, np.ones(len(squares)), rcond=UNIT_TOLERANCE)
+    if rank == axes and (weights > 0).all():
+        return 1 / np.sqrt(weights)
+    if not len(squares) or _spread(np.array(spacing_mm[-axes:])) > UNIT_TOLERANCE:
+        raise ScanError("the first spokes have too few directions to show the trajectory's units: raise spokes")
+    return np.full(axes, np.sqrt(np.median(squares.sum(1))))
 
 
 def along_axes(spokes: np.ndarray, spacing_mm: Vector) -> np.ndarray:
-    """The spokes (axis, sample, axis) that would run along x, y and z, from a few that run any way.
-
-    The steps between samples lie on an ellipse, which is a circle unless the voxels are oblong.
-    """
-    spokes = spokes[np.isfinite(spokes).all((1, 2))].astype(float)
-    count, samples, axes = spokes.shape
-    steps = (spokes[:, -1] - spokes[:, 0]) / (samples - 1)
-    oblong = np.ptp(spacing_mm[-axes:]) > UNIT_TOLERANCE * spacing_mm[-1]
-    terms = steps**2 if oblong else (steps**2).sum(1, keepdims=True)
-    weights, _, rank, _ = np.linalg.lstsq(terms, np.ones(count), rcond=UNIT_TOLERANCE)
-    if rank < terms.shape[1] or not (weights > 0).all() or not steps[0].any():
-        raise InputError("the first frame has too few directions to show the trajectory's units: raise spokes")
-    radii = spokes[0] @ steps[0] / (steps[0] @ steps[0])
-    return (radii[:, None] * (np.eye(axes) / np.sqrt(weights))[:, None]).astype(np.float32)
+    """The spokes (axis, sample, axis) that would run along x, y and z, from a few that run any way."""
+    lengths, spokes = axis_steps(spokes, spacing_mm), spokes[np.isfinite(spokes).all((1, 2))].astype(float)
+    steps = sample_steps(spokes)
+    longest = np.linalg.norm(steps, axis=1).argmax()
+    radii = spokes[longest] @ steps[longest] / (steps[longest] @ steps[longest])
+    return (radii[:, None] * np.diag(lengths)[:, None]).astype(np.float32)
 
 
 def within_grid(spokes: np.ndarray) -> slice:
     """The samples of `spokes` (spoke, sample, axis) that hold no finer detail than the image's voxels."""
     kept = np.flatnonzero(abs(spokes).max((0, 2)) <= NYQUIST)
     if len(kept) < 2:
-        raise InputError("the stored trajectory does not fit the header's field of view")
+        raise ScanError("the stored trajectory does not fit the header's field of view")
     return slice(kept[0], kept[-1] + 1)
 
 
-def with_header_angles(settings: AccumulatorSettings, header: ScanHeader) -> AccumulatorSettings:
-    """Where the settings declare no angles, take those of the header's `trajectoryDescription`."""
-    scheme = header.trajectory_identifier.lower()
-    if settings.angles or scheme not in (*STEPS, "linear"):
-        return settings
-    declared = {name: value for name, value in header.trajectory_parameters.items() if name in HEADER_ANGLES}
-    return settings.parse(declared | settings.model_dump(exclude_unset=True) | {"angles": scheme})
+def _absolute_units(spacing_mm: Vector) -> list[Unit]:
+    voxel = np.array(spacing_mm[::-1])
+    lengths = {"voxel": np.ones(3), "mm": voxel, "cm": voxel / 10, "m": voxel / 1000}
+    turns = {"cycles": 1, "radians": 2 * np.pi}
+    return [Unit(f"{turn} per {name}", size / turns[turn]) for name, size in lengths.items() for turn in turns]
 
 
-class DeclaredAngles:
-    """Spoke n of each slice or partition lies at `first_angle` + n × `angle_step`."""
+def _units(header: ScanHeader, step: float) -> list[Unit]:
+    """The likelier first."""
+    recon = header.recon
+    return [
+        *_absolute_units(recon.spacing_mm),
+        Unit("cycles per field of view", 1 / np.array(recon.shape[::-1])),
+        Unit("cycles per field of view", np.full(3, 1 / recon.shape[2])),
+        Unit("cycles per encoded field of view", np.divide(recon.spacing_mm, header.encoded.fov_mm)[::-1]),
+        Unit("cycles per encoded field of view", np.full(3, step)),
+    ]
 
-    def __init__(self, settings: AccumulatorSettings, radii: np.ndarray, spacing_mm: Vector, lanes: int) -> None:
-        if settings.angles is None:
-            raise InputError(
-                "the scan stores no trajectory: declare its spokes with the setting angles (--angles golden, "
-                "tiny-golden or linear). A wrong guess would give a sharp, rotated image"
-            )
-        if settings.angle_step is None and settings.angles not in STEPS:
-            raise InputError("linear angles need the setting angle_step, in degrees")
-        self._step = STEPS[settings.angles] if settings.angle_step is None else np.radians(settings.angle_step)
-        self._first, self._radii = np.radians(settings.first_angle), radii
-        self._aspect = np.array([1, spacing_mm[1] / spacing_mm[2]], np.float32)
-        self._numbers = [-1] * lanes
-        self._last: list[tuple[int, int] | None] = [None] * lanes  # (line, readouts lost by then)
-        self._first_line: int | None = None
-        self._lines_count, self._relied_on = True, False
 
-    def count_from(self, line: int) -> None:
-        """Spoke 0 has this line number, and may have been lost. Otherwise it is the first that comes."""
-        self._first_line = line
-
-    def next(self, lane: int, line: int, lost: int) -> np.ndarray:
-        """The next spoke (sample, 2) of a lane. `line` is its kspace_encode_step_1; `lost` counts all losses so far.
-
-        Only a line counter that has gone up by one with every spoke can tell the angle after a loss.
-        """
-        if self._first_line is None:
-            self._first_line = line
-        last_line, last_lost = self._last[lane] or (self._first_line - 1, 0)
-        advance = (line - last_line) % 2**16
-        if lost == last_lost:
-            self._lines_count &= advance == 1
-            advance = 1
-        else:
-            self._lines_count &= 0 < advance <= lost - last_lost + 1
-            self._relied_on = True
-        if self._relied_on and not self._lines_count:
-            raise InputError(
-                "readouts were lost, and with no stored trajectory or running kspace_encode_step_1 "
-                "the angles of the spokes after them are unknown"
-            )
-        self._last[lane] = line, lost
-        self._numbers[lane] += advance
-        return planar(self._first + self._numbers[lane] * self._step, self._radii) * self._aspect
+def _spread(values: np.ndarray) -> float:
+    return float(np.ptp(values) / values.max())

@@ -26,6 +26,10 @@ class Window:
     lost: int
 
 
+def _finite(*arrays: np.ndarray) -> bool:
+    return all(np.isfinite(array).all() for array in arrays)
+
+
 class Windows:
     """Fills `lead_in`, or as much of it as `prior_seconds` takes, then yields `recent` every `stride` spokes a lane.
 
@@ -56,7 +60,7 @@ class Windows:
         if run_ends and self.lead_in and self._prior_seconds and time_s >= self._prior_seconds:
             self.prior_spokes, self._prior_seconds = max(self.lead_in.counts), None  # finish this pass over the lanes
             yield from self._complete()
-        if self.lead_in and self.lead_in.counts[lane] < self.prior_spokes and np.isfinite(data).all():
+        if self.lead_in and self.lead_in.counts[lane] < self.prior_spokes and _finite(data, trajectory):
             self.lead_in.put(lane, data, trajectory, time_s, self.place)
         self._recent.put(lane, data, trajectory, time_s, self.place)
         self.place += 1

@@ -1,23 +1,28 @@
 """Reconstruct the coil images of a fully sampled Cartesian cine, as OCMR stores it."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+import ismrmrd
 import numpy as np
 from scipy import fft
 
+from ksregnet_core import limits
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.header import ScanHeader, parse_header
+from ksregnet_core.formats.header import Limit, ScanHeader, parse_header
 from ksregnet_core.formats.messages import Acquisition
-from ksregnet_core.formats.mrd_file import read_header, read_scan
+from ksregnet_core.formats.mrd_file import read_header, read_heads, read_scan
 from ksregnet_core.geometry import Geometry, central
-from ksregnet_core.stream.layout import slice_spacing
+from ksregnet_core.stream.layout import pose_of, slice_spacing
 from ksregnet_core.stream.readouts import REVERSED, is_imaging, is_noise, kept_samples
 from simulators.ocmr.download import refuse_undersampled
 
 PILOT_TONE_SAMPLES = [0, 1, 2, -1]
 OTHER_COUNTERS = ("kspace_encode_step_2", "contrast", "set", "repetition")
+LEAST_LINES = 0.5  # of those that the header's limits name: partial Fourier leaves more
+SQUARE = 0.02  # pixels whose sides differ by less are square
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +36,8 @@ class CoilCine:
 
 def read_ocmr(path: Path, only_slice: int | None = None, group: str | None = None) -> CoilCine:
     """All slices as a volume in order of position, or the one whose slice counter is `only_slice`."""
-    refuse_undersampled(path.name)
     header = parse_header(read_header(path, group).xml)
+    check_cine(path.name, header, (head for head in read_heads(path, group) if only_slice in (None, head.idx.slice)))
     slices: dict[int, _Slice] = {}
     noise, numbers = [], set()
     for readout in read_scan(path, group):
@@ -55,23 +60,51 @@ def read_ocmr(path: Path, only_slice: int | None = None, group: str | None = Non
     return CoilCine(images, geometry, header.encoded.fov_mm[0], frame_s, _covariance(noise, images.shape[1]))
 
 
+def check_cine(name: str, header: ScanHeader, heads: Iterable[ismrmrd.AcquisitionHeader]) -> None:
+    """Refuse a Cartesian scan that is not a fully sampled 2D cine, by its file's name and its readouts' headers."""
+    refuse_undersampled(name)
+    measured: dict[int, set[tuple[int, int]]] = defaultdict(set)  # by slice: its (phase, ky)
+    others: dict[int, list[int]] = {}
+    for head in filter(is_imaging, heads):
+        idx = head.idx
+        measured[idx.slice].add((idx.phase, idx.kspace_encode_step_1))
+        fixed = [head.active_channels, *(getattr(idx, counter) for counter in OTHER_COUNTERS)]
+        if others.setdefault(idx.slice, fixed) != fixed:
+            raise InputError(
+                "this Cartesian scan is no plain 2D cine: its partition, echo, set, repetition or coils vary"
+            )
+    limit = header.limits.get("kspace_encoding_step_1", Limit())
+    for lines in measured.values():
+        phases, steps = zip(*lines, strict=True)
+        count = max(steps) - min(steps) + 1
+        wanted = (1 + max(phases)) * (count if count > LEAST_LINES * limit.count else limit.count)
+        if len(lines) < wanted:
+            raise InputError(
+                f"this Cartesian scan has {len(lines)} of a slice's {wanted} lines, and would replay aliased: "
+                "it must be fully sampled"
+            )
+
+
+def has_pilot_tone(header: ScanHeader) -> bool:
+    """Whichever of the user parameters says so, and whatever its type."""
+    values = (value for name, value in header.user_parameters.items() if name.lower().replace("_", "") == "pilottone")
+    return any(str(value).strip().lower() in ("1", "1.0", "true") for value in values)
+
+
 class _Slice:
     """One slice's lines, placed by their counters. Each is transformed along x and cropped as it comes."""
 
     def __init__(self, header: ScanHeader, first: Acquisition) -> None:
         (_, ny, nx), (_, dy, dx) = header.encoded.shape, header.encoded.spacing_mm
-        if round(dx / dy) == 2:  # the header counts the rows that the scanner interpolates
-            ny, dy = ny // 2, dy * ny / (ny // 2)
+        if abs(dx / dy - 1) > SQUARE:  # the header counts rows that the scanner interpolates, or leaves them out
+            ny = max(round(header.encoded.fov_mm[1] / dx), 1)
+            dy = header.encoded.fov_mm[1] / ny
+        limits.SIDE.check(ny, "the header's encodedSpace")
         self.pixel_mm, self._grid, self.coils = (dy, dx), (ny, nx), len(first.data)
         # By field of view, since the header's image matrix may be interpolated too.
         self.shape = (min(ny, round(header.recon.fov_mm[1] / dy)), min(nx, round(header.recon.fov_mm[2] / dx)))
-        head = first.head
-        self.pose = np.array([head.position[:], head.read_dir[:], head.phase_dir[:], head.slice_dir[:]])
-        if not self.pose[1:].any():
-            self.pose[1:] = np.eye(3)
-        self._limit = header.limits.get("kspace_encoding_step_1")
-        self._pilot_tone = header.user_parameters.get("PilotTone") == 1
-        self._others = [getattr(head.idx, name) for name in OTHER_COUNTERS]
+        self.pose, self._pilot_tone = pose_of(first.head), has_pilot_tone(header)
+        self._centre_line = header.limits.get("kspace_encoding_step_1", Limit()).center
         self._lines: dict[tuple[int, int], list[np.ndarray]] = defaultdict(list)  # by (phase, ky): its averages
 
     @property
@@ -80,10 +113,6 @@ class _Slice:
 
     def add(self, readout: Acquisition) -> None:
         head, nx = readout.head, self._grid[1]
-        if [getattr(head.idx, name) for name in OTHER_COUNTERS] != self._others or len(readout.data) != self.coils:
-            raise InputError(
-                "this Cartesian scan is no plain 2D cine: its partition, echo, set, repetition or coils vary"
-            )
         samples = np.array(readout.data[:, ::-1] if head.flags & REVERSED else readout.data)
         if self._pilot_tone:
             samples[:, PILOT_TONE_SAMPLES] = 0
@@ -99,19 +128,12 @@ class _Slice:
         """(phase, coil, y, x). The lines are given up as they are used, to spare memory."""
         phases, ny, steps = self.phases, self._grid[0], [ky for _, ky in self._lines]
         first, count = min(steps), max(steps) - min(steps) + 1
-        wanted = phases * max(count, self._limit.count if self._limit else 0)
-        if len(self._lines) < wanted:
-            raise InputError(
-                f"this Cartesian cine has {len(self._lines)} of a slice's {wanted} lines, and would replay aliased: "
-                "it must be fully sampled"
-            )
-        top = ny // 2 + first - (self._limit.center if self._limit else first + count // 2)
-        if top < 0 or top + count > ny:
-            raise InputError(f"the scan's {count} lines, about their centre, do not fit the encoded matrix of {ny}")
+        centre = self._centre_line if first < self._centre_line < first + count else first + count // 2
         lines = np.zeros((phases, self.coils, ny, self.shape[1]), np.complex64)
         while self._lines:
             (phase, ky), averages = self._lines.popitem()
-            lines[phase, :, top + ky - first] = np.mean(averages, axis=0)
+            if 0 <= (row := ny // 2 + ky - centre) < ny:  # any others are finer than a pixel
+                lines[phase, :, row] = np.mean(averages, axis=0)
         return _to_image(lines, 2, self.shape[0])
 
 

@@ -53,6 +53,35 @@ def test_a_stack_is_a_volume_in_order_of_position_and_a_slice_keeps_its_place(pa
         read_ocmr(path, only_slice=3)
 
 
+LAST_PARAMETER = "<userParameterLong><name>PilotTone</name><value>1</value></userParameterLong>"
+AVERAGES = "<average><minimum>0</minimum><maximum>{}</maximum><center>0</center></average></encodingLimits>"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("</encodingLimits>", AVERAGES.format(1)),
+        ("</encodingLimits>", AVERAGES.format(0)),
+        (LAST_PARAMETER, LAST_PARAMETER.replace("Long", "Double").replace(">1<", ">1.000000<")),
+        (LAST_PARAMETER, LAST_PARAMETER.replace("Long", "String")),
+        (LAST_PARAMETER, "".join(LAST_PARAMETER.replace("PilotTone", name) for name in (*"abcd", "PilotTone", "e"))),
+        ("<maximum>22</maximum>", "<maximum>26</maximum>"),  # the limits count lines that were not measured
+        ("<center>11</center>", "<center>0</center>"),
+        ("<x>64</x><y>27</y>", "<x>64</x><y>23</y>"),  # the encoded matrix counts only those that were
+    ],
+    ids=range(8),
+)
+def test_other_headers_for_the_same_lines(path, old, new):
+    written = write_ocmr(path, beating(), averages=2, pilot_tone=True, missing_lines=4)
+    with h5py.File(path, "r+") as file:
+        xml = file["dataset/xml"][0].decode()
+        assert old in xml
+        file["dataset/xml"][0] = xml.replace(old, new).encode()
+    cine = read_ocmr(path)
+    assert relative_error(cine.images, written.coil_images) < 0.01
+    assert np.allclose(cine.geometry.affine, written.affine, atol=1e-4)
+
+
 def edit(path, change):
     with h5py.File(path, "r+") as file:
         records = change(file["dataset/data"][:])

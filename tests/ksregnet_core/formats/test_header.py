@@ -45,12 +45,13 @@ EXPECTED = ScanHeader(
         XML.replace("\n", "\r\n").encode("utf-8-sig"),
         b"\n  " + XML.encode(),
         XML.replace("UTF-8", "ISO-8859-1").encode("latin-1"),
+        XML.replace("UTF-8", "Shift_JIS").replace("SECRET", "山田").replace("ä", "&#228;").encode("shift_jis"),
         XML.replace("UTF-8", "UTF-16").encode("utf-16"),
         XML.replace(' xmlns="http://www.ismrm.org/ISMRMRD"', "").encode(),
         XML.replace("<encoding>", '<v:note xmlns:v="v"><TR>1</TR></v:note><!-- x --><encoding><odd/>').encode(),
         XML.replace("<z>1</z>", "").replace(">radial<", "> Radial\n<").replace(">384<", "> 384.0 <").encode(),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_headers_as_scanners_write_them(xml):
     header = parse_header(xml)
@@ -72,7 +73,7 @@ def test_optional_blocks_may_be_missing():
         (re.sub("<encoding>.*</encoding>", "", XML, flags=re.S), "`encoding`"),
         (XML.replace("<x>192</x>", "<x>0</x>"), "reconSpace/matrixSize/x"),
         (XML.replace("<x>192</x>", "<x>1e12</x>"), "reconSpace/matrixSize/x"),
-        (XML.replace("<y>300</y>", "<y>nan</y>"), "encodedSpace/fieldOfView_mm/y"),
+        (XML.replace("<x>720</x>", "<x>nan</x>"), "encodedSpace/fieldOfView_mm/x"),
         (XML.replace("</patientName>", ""), "not readable XML"),
         (XML.replace("UTF-8", "no-such"), "not readable XML"),
         ("", "not readable XML"),

@@ -186,12 +186,12 @@ def moved(acquisition):
         (without_trajectory, header(trajectory="goldenangle"), "--angles golden"),
         (without_trajectory, header(trajectory="cartesian"), "is Cartesian"),
         (spiral, header(trajectory="spiral"), "is spiral"),
-        (spiral, header(trajectory="other"), "not straight spokes"),
+        (spiral, header(trajectory="other"), "is spiral"),
         (moved, header(), "position or orientation changes"),
         (lambda a: a.head.scan_counter == 110 and cut(a), header(), "2 coils of 32 samples to 2 of 26"),
         (lambda a: setattr(a.head, "acquisition_time_stamp", 0), header(tr_ms=None), "tr_ms"),
         (lambda a: setattr(a.head, "read_dir", (0, 0, 1)), header(), "not perpendicular"),
-        (lambda a: None, header(recon=Space((1, 60_000, 60_000), (1, 1, 1))), "over 2048 a side"),
+        (lambda a: None, header(recon=Space((1, 60_000, 60_000), (1, 1, 1))), "limit is 2,048 voxels a side"),
     ],
 )
 def test_refusals(change, scan_header, words):

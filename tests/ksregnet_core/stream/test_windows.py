@@ -80,13 +80,9 @@ def test_slices_that_make_no_volume_are_refused(place):
         accumulate(readouts(16, range(3), place=place), header(3))
 
 
-def test_slices_must_match_the_header():
-    with pytest.raises(InputError, match="encodingLimits leave out"):
-        accumulate(readouts(16, range(2)))
-    with pytest.raises(InputError, match="outside the header's encodingLimits"):
-        accumulate(readouts(16, range(3)), header(2))
-    with pytest.raises(InputError, match="some slices or partitions got too few"):
-        accumulate(readouts(40, range(2)), header(3))
+def test_slices_that_are_measured_one_after_the_other_are_refused():
+    with pytest.raises(InputError, match="begins late in the scan"):
+        accumulate(readouts(40, range(2), burst=40), header(2))
 
 
 @pytest.mark.parametrize("burst", [1, 4])
