@@ -71,12 +71,15 @@ def course_for(recipe: Recipe, cines: Sequence[SubjectCine], device: torch.devic
     """The course of the recipe's method, on the subjects that are not left out."""
     if recipe.method not in LEARNED:
         raise InputError(f"{recipe.method!r} is not a learned method: choose from {', '.join(LEARNED)}")
-    make: CourseMaker = resolve_name(COURSES[TABLE[recipe.method].maker.split(".")[0]])
+    family = TABLE[recipe.method].maker.split(".")[0]
+    if family != "paper" and (recipe.window or recipe.demodulate):
+        raise InputError(f"--window and --demodulate are for the paper method and its ablations, not {recipe.method}")
+    make: CourseMaker = resolve_name(COURSES[family])
     return make(recipe, split(cines, recipe.left_out)[0], device)
 
 
 def gradients_of(loss: Tensor, network: nn.Module) -> list[Tensor]:
-    """For a `Lesson`. A loss that is not finite teaches nothing: NaN in `grid_sample`'s backward pass can crash it."""
+    """For a `Lesson`. A loss that is not finite teaches nothing."""
     parameters = list(network.parameters())
     if not loss.isfinite():
         return [torch.zeros_like(parameter) for parameter in parameters]

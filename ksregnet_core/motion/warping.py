@@ -45,6 +45,8 @@ class Grid(NamedTuple):
 
 def sample(volume: Tensor, at: Tensor, outside: str = "border") -> Tensor:
     """Interpolate linearly at the positions `at`. Beyond its faces the volume is its "border", or "zeros"."""
+    if at.requires_grad or volume.requires_grad:  # at a position that is NaN, grid_sample's backward pass crashes
+        at = at.nan_to_num(0)
     # grid_sample wants (x, y, z) positions: it costs less to turn the volume round than to copy them.
     if at.shape[1] == 2:
         flat = F.grid_sample(volume[:, :, 0].mT, at[:, :, 0].movedim(1, -1), "bilinear", outside, False)

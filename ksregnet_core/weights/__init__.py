@@ -54,6 +54,11 @@ def load(network: nn.Module, method: str, path: Path | str | None = None, volume
 def fill(network: nn.Module, method: str, tensors: dict[str, Tensor], source: Path | str | None) -> None:
     """Copy the network's own tensors from those that `read` gave for the file `source`."""
     wanted = network.state_dict()
+    if {(tensors[name].ndim, tensor.ndim) for name, tensor in wanted.items() if name in tensors} & {(4, 5), (5, 4)}:
+        kind, how = ("3D", "with") if max(tensor.ndim for tensor in wanted.values()) == 5 else ("2D", "without")
+        raise InputError(
+            f"{source} is not for {kind}: make such weights with `ksregnet train --method {method}` {how} --3d"
+        )
     if any(name not in tensors or tensors[name].shape != tensor.shape for name, tensor in wanted.items()):
         raise InputError(f"{source} does not fit the {method} method's network")
     network.load_state_dict({name: tensors[name] for name in wanted})

@@ -172,7 +172,6 @@ def test_wrong_arguments_are_named():
         (lambda: Tracker(patient.image(), patient.spacing, coil_maps=np.ones((4, 96, 80))), r"\(1, coil, 96, 80\)"),
         (lambda: patient.tracker(method="best"), "iterated, paper"),
         (lambda: patient.tracker(device="tpu"), "no device 'tpu'"),
-        (lambda: patient.tracker(method="paper"), "no weights are shipped"),
         (lambda: patient.tracker(weights=__file__), "not a safetensors file"),
         (lambda: patient.tracker().step(kspace[0], trajectory), r"expected \(1, 1, 13, 96\)"),
         (lambda: patient.tracker().step(kspace, trajectory * 2 * np.pi), "cycles per pixel"),

@@ -7,18 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ksregnet.training.course import Lesson, Recipe, gradients_of
+from ksregnet.training.course import Lesson, Recipe
 from ksregnet.training.kspace.scans import RadialScan
 from ksregnet.training.kspace.splits import as_slices
-from ksregnet.training.paper.course import BATCH
-from ksregnet.training.paper.losses import image_losses, kspace_losses
-from ksregnet.training.paper.schedule import PlateauAdam
+from ksregnet.training.paper.learner import BATCH, PaperLearner
 from ksregnet_core.devices import to_tensor
 from ksregnet_core.errors import InputError
 from ksregnet_core.methods.gridding import Gridding
-from ksregnet_core.methods.iterated.layers import training_precision
 from ksregnet_core.methods.paper.method import aim_with_pipe, views_of
-from ksregnet_core.methods.paper.network import PaperNetwork, peak
+from ksregnet_core.methods.paper.network import peak
 from ksregnet_core.motion.fields import components
 
 
@@ -29,7 +26,7 @@ class Batch(NamedTuple):
     trajectory: Tensor
 
 
-class PaperOnSpokes:
+class PaperOnSpokes(PaperLearner):
     """A `Course`. A batch is some frames of one scan, or one frame of a volume."""
 
     def __init__(self, recipe: Recipe, scans: Sequence[RadialScan], device: torch.device) -> None:
@@ -40,10 +37,8 @@ class PaperOnSpokes:
             )
         if recipe.volumes and axes == 2:
             raise InputError("--3d needs scans of several slices, and these have one")
-        self.network = PaperNetwork(axes, recipe.method).to(device)
-        self._optimiser = PlateauAdam(self.network)
-        self.optimisers = [self._optimiser.adam]
-        self._scans, self._size, self._device = scans, (recipe.slices or BATCH) if axes == 2 else 1, device
+        super().__init__(recipe, axes, device)
+        self._scans, self._size = scans, (recipe.slices or BATCH) if axes == 2 else 1
 
     def lesson(self, done: float) -> Lesson:
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
@@ -52,19 +47,7 @@ class PaperOnSpokes:
         )
         batch, slices, rows, columns = prior.shape
         gridding = aim_with_pipe(Gridding((batch * slices, rows, columns), maps), trajectory)
-        views = views_of(gridding, prior, kspace)
-        with training_precision(self.network, self._device):
-            velocity = self.network(views)
-        if self.network.variant.kspace_loss:
-            losses = kspace_losses(gridding, prior, kspace, velocity)
-        else:
-            losses = image_losses(views.undersampled_prior, views.undersampled_frame, velocity, velocity.new_ones(()))
-        self._loss = losses.total.detach()
-        terms = {name: 1000 * loss.detach() for name, loss in {"total": self._loss, **losses._asdict()}.items()}
-        return Lesson(gradients_of(losses.total, self.network), terms)
-
-    def update(self, gradients: Sequence[Tensor], done: float) -> None:
-        self._optimiser.step(gradients, self._loss)
+        return self.learn_from(views_of(gridding, prior, kspace), gridding, kspace)
 
 
 def draw(scan: RadialScan, size: int, rng: np.random.Generator, device: torch.device) -> Batch:

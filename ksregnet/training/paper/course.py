@@ -1,6 +1,5 @@
 """Train KS-RegNet or an ablation of it on spokes that are simulated from cines."""
 
-from collections.abc import Sequence
 from functools import cache, partial
 
 import numpy as np
@@ -9,23 +8,22 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ksregnet.training.cines import SubjectCine
-from ksregnet.training.course import Lesson, Recipe, gradients_of
-from ksregnet.training.paper.losses import Losses, image_losses, kspace_losses
+from ksregnet.training.course import Lesson, Recipe
+from ksregnet.training.paper.learner import BATCH, PaperLearner
 from ksregnet.training.paper.pairs import Pairs
-from ksregnet.training.paper.schedule import PlateauAdam
 from ksregnet_core.encoding.trajectories import GOLDEN_ANGLE, planar, readout
 from ksregnet_core.errors import InputError
 from ksregnet_core.methods.gridding import Gridding
 from ksregnet_core.methods.paper.method import aim_with_pipe, views_of
-from ksregnet_core.methods.paper.network import PaperNetwork, Views
+from ksregnet_core.methods.paper.network import Views
 
-BATCH, SPOKES = 4, (5, 9, 13)  # unless the recipe says
+SPOKES = (5, 9, 13)  # unless the recipe says
 MATRICES = (160, 192, 224, 256)  # a batch's field of view is resampled to one of these
 MOST_SLICES, READOUT_OVERSAMPLING = 32, (1, 2)
 RIM = 12  # pixels over which a window fades out
 
 
-class PaperCourse:
+class PaperCourse(PaperLearner):
     """A `Course`. With a `window` in the recipe, the network and the losses see only so much of each image."""
 
     def __init__(self, recipe: Recipe, cines: list[SubjectCine], device: torch.device) -> None:
@@ -33,14 +31,10 @@ class PaperCourse:
         if not cines:
             kind = "several phases and several slices" if recipe.volumes else "several phases"
             raise InputError(f"the {recipe.method} method learns from cines of {kind}: give some, or `phantom`")
-        self.network = PaperNetwork(3 if recipe.volumes else 2, recipe.method, recipe.demodulate).to(device)
-        self._optimiser = PlateauAdam(self.network)
-        self.optimisers = [self._optimiser.adam]
-        self._recipe, self._device, self._pairs = recipe, device, Pairs(cines, recipe.phase_maps, device)
+        super().__init__(recipe, 3 if recipe.volumes else 2, device)
+        self._recipe, self._pairs = recipe, Pairs(cines, recipe.phase_maps, device)
         self._slices = min(MOST_SLICES, max(cine.images.shape[1] for cine in cines)) if recipe.volumes else 1
         self._gridding = cache(partial(self._new_gridding, recipe.slices or BATCH))
-        native = torch.cuda.is_bf16_supported(False) if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
-        self._fast = partial(torch.autocast, device.type, torch.bfloat16, native)
 
     def lesson(self, done: float) -> Lesson:
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
@@ -48,15 +42,9 @@ class PaperCourse:
         pairs = [self._pairs.draw((self._slices, side, side), rng) for _ in range(self._recipe.slices or BATCH)]
         source, target = torch.stack(pairs, 1)
         angles = rng.uniform(0, 2 * np.pi) + GOLDEN_ANGLE * np.arange(spokes)
-        losses = self._judge(source, target, angles, int(rng.choice(READOUT_OVERSAMPLING)))
-        self._loss = losses.total.detach()
-        terms = {name: 1000 * loss.detach() for name, loss in {"total": self._loss, **losses._asdict()}.items()}
-        return Lesson(gradients_of(losses.total, self.network), terms)
+        return self._on_spokes(source, target, angles, int(rng.choice(READOUT_OVERSAMPLING)))
 
-    def update(self, gradients: Sequence[Tensor], done: float) -> None:
-        self._optimiser.step(gradients, self._loss)
-
-    def _judge(self, source: Tensor, target: Tensor, angles: np.ndarray, oversampling: int) -> Losses:
+    def _on_spokes(self, source: Tensor, target: Tensor, angles: np.ndarray, oversampling: int) -> Lesson:
         """The streaks are always those of the whole field of view."""
         side = source.shape[-1]
         gridding = aim_with_pipe(self._gridding(side, False), self._spokes(angles, side * oversampling))
@@ -67,11 +55,7 @@ class PaperCourse:
             views, window = Views(*cut), _window(width, self._device)
             gridding = self._gridding(width, True).aim(self._spokes(angles, width))
             kspace = gridding.sample(target.flatten(0, 1))
-        with self._fast():
-            velocity = self.network(views)
-        if self.network.variant.kspace_loss:
-            return kspace_losses(gridding, views.prior, kspace, velocity)
-        return image_losses(views.undersampled_prior, views.undersampled_frame, velocity, window)
+        return self.learn_from(views, gridding, kspace, window)
 
     def _spokes(self, angles: np.ndarray, samples: int) -> Tensor:
         return torch.from_numpy(planar(angles, readout(samples))).to(self._device)

@@ -38,9 +38,9 @@ def kspace_losses(gridding: Gridding, prior: Tensor, kspace: Tensor, velocity: T
     return _losses(lambda image: scale * gridding.sample(image.flatten(0, 1)), prior, scale * kspace, velocity)
 
 
-def image_losses(source: Tensor, target: Tensor, velocity: Tensor, window: Tensor) -> Losses:
+def image_losses(source: Tensor, target: Tensor, velocity: Tensor, window: Tensor | float) -> Losses:
     """RegNet's: the same between two undersampled images, each pixel counting by `window`."""
-    return _losses(window.mul, source, window * target, velocity)
+    return _losses(lambda image: window * image, source, window * target, velocity)
 
 
 def _losses(seen: Callable[[Tensor], Tensor], source: Tensor, target: Tensor, velocity: Tensor) -> Losses:
