@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench fuzz
 
 install: $(INSTALLED)
 
@@ -26,3 +26,6 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/ksregnet bench
+
+fuzz: $(INSTALLED)
+	$(BIN)/python -m tests.fuzzing
