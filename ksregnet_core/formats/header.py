@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.messages import MAX_AXIS
+from ksregnet_core.formats.messages import MAX_AXIS, check_xml
 from ksregnet_core.geometry import Shape, Vector
 
 Parameters = dict[str, int | float | str]
@@ -69,6 +69,7 @@ class ScanHeader:
 
 def parse_header(xml: bytes) -> ScanHeader:
     """Read a header in the text encoding that it declares, passing over every element that we do not need."""
+    check_xml(xml, "the MRD header")
     root = _document(xml)
     encodings = root.findall("encoding")
     if not encodings:

@@ -11,6 +11,7 @@ from xml.etree.ElementTree import ParseError
 import ismrmrd
 import numpy as np
 
+from ksregnet_core import limits
 from ksregnet_core.errors import InputError
 
 TICK_S = 2.5e-3  # the unit of MRD time stamps
@@ -41,6 +42,13 @@ def set_fields(head: Any, fields: dict[str, Any]) -> None:
         if hasattr(getattr(owner, name), "_length_"):
             value = tuple(value)
         setattr(owner, name, value)
+
+
+def check_xml(xml: bytes, source: str) -> None:
+    """Before it is parsed: entities can make it a hundred times as large, and MRD has no use for them."""
+    limits.TEXT_BYTES.check(len(xml), source)
+    if b"<!ENTITY" in xml.replace(b"\0", b""):  # in UTF-16 too
+        raise InputError(f"{source} declares XML entities, which are not read")
 
 
 def check_axes(shape: tuple[int, ...]) -> None:
@@ -82,6 +90,7 @@ class Image:
     @property
     def meta(self) -> dict[str, Any]:
         """The attributes: each a string, or a list of strings where it has several values."""
+        check_xml(self.attributes, "an image's meta XML")
         try:
             return dict(ismrmrd.Meta.deserialize(self.attributes.rstrip(b"\0")))
         except (ParseError, AssertionError, LookupError, ValueError):

@@ -66,6 +66,7 @@ class Assembler:
             cleaner.clean(first[0])
             shapes.check_radial(stored[..., :axes])
             self._step = self._readout_step(settings, shapes.centre_sample(stored[..., :axes]), stored)
+        layout.encoded_shape(self._step)  # one that is too large is refused now, and not after the lead-in
         if self._angles and lost:
             self._angles.count_from(header.limits.get("kspace_encoding_step_1", Limit()).minimum)
         ball = layout.shape if layout.kind is Kind.KOOSH else None

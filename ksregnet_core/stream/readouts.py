@@ -48,6 +48,11 @@ def kept_samples(head: ismrmrd.AcquisitionHeader) -> slice:
     return slice(head.discard_pre, max(head.number_of_samples - head.discard_post, 0))
 
 
+def _is_dwell(microseconds: float) -> bool:
+    """Whether a header's `sample_time_us` was filled in."""
+    return 1e-9 < microseconds < 1e6
+
+
 class NoiseScans:
     """The noise readouts that come before the first spoke."""
 
@@ -63,7 +68,7 @@ class NoiseScans:
     def whitening(self, coils: int, dwell_us: float) -> np.ndarray | None:
         """(coil, coil), which gives unit noise at `dwell_us`: noise power goes with the bandwidth. None if unknown."""
         scaled = [
-            noise * (np.sqrt(own_us / dwell_us) if own_us > 0 and dwell_us > 0 else 1)
+            noise * (np.sqrt(own_us / dwell_us) if _is_dwell(own_us) and _is_dwell(dwell_us) else 1)
             for noise, own_us in self._scans
             if len(noise) == coils
         ]

@@ -15,6 +15,8 @@ from pydicom import uid
 from ksregnet_core import limits
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.contours import Structure, place_contours, read_contours
+from ksregnet_core.formats.header import parse_header
+from ksregnet_core.formats.messages import Image
 from ksregnet_core.formats.volumes import read_volume
 from ksregnet_core.geometry import Geometry
 from pipelines.loader import load_pipeline
@@ -123,3 +125,10 @@ def test_the_docs_give_every_limit():
     declared = [limit for limit in vars(limits).values() if isinstance(limit, limits.Limit)]
     rows = dict(re.findall(r"^\| (.+?) \| (.+?) \|$", page, re.M))
     assert {limit.what: rows.get(limit.what) for limit in declared} == {limit.what: str(limit) for limit in declared}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_xml_that_would_expand_a_hundredfold(encoding):
+    xml = f'<!DOCTYPE a [<!ENTITY b "{"x" * 250}">]><ismrmrdMeta>{"&b;" * MIB}</ismrmrdMeta>'.encode(encoding)
+    refused("entities", parse_header, xml)
+    refused("entities", lambda: Image(None, None, xml).meta)
