@@ -33,7 +33,8 @@ def read(path: Path, method: str) -> tuple[dict[str, Tensor], dict[str, str]]:
             notes, names = file.metadata() or {}, file.keys()
             if notes.get("format") != FORMAT or notes.get("method") not in (method, *parts):
                 raise InputError(f"{path} does not hold weights for the {method} method in format {FORMAT}")
-            rest = {name: tensor for part in parts for name, tensor in read(shipped(part), part)[0].items()}
+            present = [part for part in parts if shipped(part).exists()]
+            rest = {name: tensor for part in present for name, tensor in read(shipped(part), part)[0].items()}
             return rest | {name: file.get_tensor(name) for name in names}, notes
     except SafetensorError as error:
         raise InputError(f"{path} is not a safetensors file: {error}") from error
