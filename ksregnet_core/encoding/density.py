@@ -35,5 +35,5 @@ def _rings(trajectory: np.ndarray) -> np.ndarray:
 def _radius_and_step(trajectory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     trajectory = trajectory.astype(np.float32, copy=False)
     span = trajectory[..., -1:, :] - trajectory[..., :1, :]
-    radius, length = (np.sqrt(np.einsum("...i,...i", k, k)) for k in (trajectory, span))
+    radius, length = (np.sqrt(sum(k[..., axis] ** 2 for axis in range(k.shape[-1]))) for k in (trajectory, span))
     return radius, length / (trajectory.shape[-2] - 1)

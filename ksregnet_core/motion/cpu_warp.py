@@ -1,20 +1,15 @@
 """Warping on a CPU, compiled. It reads the coarse field and the volume in one sweep, with no array in between."""
 
-from typing import Any
-
 import numpy as np
-from numba import njit
+from numpy.lib.stride_tricks import as_strided
 
-_OPTIONS: dict[str, Any] = {
-    "cache": True,
-    "nogil": True,
-    "fastmath": {"contract", "nsz", "reassoc"},
-    "error_model": "numpy",
-}
+from ksregnet_core.compiled import formula, loop
+
 _ZERO = np.float32(0)
+_VOLUME = "f4[:, :, :, ::1]"
 
 
-@njit(inline="always", **_OPTIONS)
+@formula
 def _cell(at: np.float32, count: int) -> tuple[np.uint32, np.float32]:
     """The lower of the two voxels around a position, and the upper one's weight. The ends are held; NaN reads as 0."""
     at = min(at if at > _ZERO else _ZERO, np.float32(count - 1))
@@ -22,25 +17,30 @@ def _cell(at: np.float32, count: int) -> tuple[np.uint32, np.float32]:
     return np.uint32(low), at - np.float32(low)
 
 
-@njit(inline="always", **_OPTIONS)
-def _bilinear(flat: np.ndarray, first: np.uint32, row: np.uint32, wy: np.float32, wx: np.float32) -> np.float32:
-    one = np.uint32(1)
-    upper = flat[first] + wx * (flat[first + one] - flat[first])
-    lower = flat[first + row] + wx * (flat[first + row + one] - flat[first + row])
-    return upper + wy * (lower - upper)
+@formula
+def _pairs(volume: np.ndarray) -> np.ndarray:
+    """Every value with the next, as one word: fetching those is half the work of fetching each by itself."""
+    flat = volume.ravel()
+    return as_strided(flat[:2].view(np.uint64), (len(flat) - 1,), (flat.itemsize,))
 
 
-@njit(inline="always", **_OPTIONS)
-def _read_row(volume: np.ndarray, cells: np.ndarray, shares: np.ndarray, result: np.ndarray) -> None:
-    flat, row, plane = volume.ravel(), np.uint32(volume.shape[2]), np.uint32(volume[0].size)
-    for x in range(len(result)):
-        result[x] = _bilinear(flat, cells[x], row, shares[1, x], shares[2, x])
-    if len(volume) > 1:
-        for x in range(len(result)):
-            result[x] += shares[0, x] * (_bilinear(flat, cells[x] + plane, row, shares[1, x], shares[2, x]) - result[x])
+@formula
+def _linear(pairs: np.ndarray, cells: np.ndarray, shares: np.ndarray, scratch: np.ndarray, out: np.ndarray) -> None:
+    """Interpolate along x."""
+    for x in range(len(out)):
+        scratch[x] = pairs[cells[x]]
+    sides = scratch.view(np.float32)
+    for x in range(len(out)):
+        out[x] = sides[2 * x] + shares[x] * (sides[2 * x + 1] - sides[2 * x])
 
 
-@njit("void(f4[:, :, :, ::1], f4[:, :, :, ::1], f4[:, ::1], f4[:, :, :, ::1], i8, i8)", **_OPTIONS)
+@formula
+def _blend(out: np.ndarray, other: np.ndarray, shares: np.ndarray) -> None:
+    for x in range(len(out)):
+        out[x] += shares[x] * (other[x] - out[x])
+
+
+@loop(f"void({_VOLUME}, {_VOLUME}, f4[:, ::1], {_VOLUME}, i8, i8)")
 def pull(volume: np.ndarray, field: np.ndarray, placing: np.ndarray, out: np.ndarray, first: int, stop: int) -> None:
     """Fill slices `first` to `stop` of `out`. All three are (channel, z, y, x), at least 2 voxels tall and wide.
 
@@ -55,6 +55,8 @@ def pull(volume: np.ndarray, field: np.ndarray, placing: np.ndarray, out: np.nda
         left[x], right_share[x] = _cell(placing[0, 2] + np.float32(x) * placing[1, 2], field.shape[3])
     line, shift = np.empty(field.shape[3], np.float32), np.zeros((3, width), np.float32)
     cells, shares = np.empty(width, np.uint32), np.empty((3, width), np.float32)
+    scratch, below, behind = np.empty(width, np.uint64), np.empty(width, np.float32), np.empty(width, np.float32)
+    pairs, line_pairs = _pairs(volume), _pairs(line)
 
     for z in range(first, stop):
         z0, tz = _cell(placing[0, 0] + np.float32(z) * placing[1, 0], field.shape[1])
@@ -67,8 +69,7 @@ def pull(volume: np.ndarray, field: np.ndarray, placing: np.ndarray, out: np.nda
                 for x in range(len(line)):
                     near, far = a[x] + ty * (b[x] - a[x]), c[x] + ty * (d[x] - c[x])
                     line[x] = gain * (near + tz * (far - near))
-                for x in range(width):
-                    shift[axis, x] = line[left[x]] + right_share[x] * (line[left[x] + np.uint32(1)] - line[left[x]])
+                _linear(line_pairs, left, right_share, scratch, shift[axis])
             base_y, base_x, step_x = placing[2, 1] + np.float32(y) * placing[3, 1], placing[2, 2], placing[3, 2]
             for x in range(width):
                 k, shares[0, x] = _cell(base_z + shift[0, x], depth)
@@ -76,4 +77,10 @@ def pull(volume: np.ndarray, field: np.ndarray, placing: np.ndarray, out: np.nda
                 i, shares[2, x] = _cell(base_x + np.float32(x) * step_x + shift[2, x], columns)
                 cells[x] = k * plane + j * row + i
             for channel in range(len(volume)):
-                _read_row(volume[channel], cells, shares, out[channel, z, y])
+                for layer in range(min(depth, 2)):
+                    start, result = (channel * depth + layer) * rows * columns, behind if layer else out[channel, z, y]
+                    _linear(pairs[start:], cells, shares[2], scratch, result)
+                    _linear(pairs[start + columns :], cells, shares[2], scratch, below)
+                    _blend(result, below, shares[1])
+                if depth > 1:
+                    _blend(out[channel, z, y], behind, shares[0])

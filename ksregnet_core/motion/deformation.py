@@ -45,8 +45,8 @@ class Deformation:
     @cached_property
     def range_mm(self) -> np.ndarray:
         """The least and the greatest value of each component, as (2, [z, y, x])."""
-        extremes, flat = np.zeros((2, 3)), self.field[0].flatten(1)
-        extremes[:, self._axes] = torch.stack([flat.amin(1), flat.amax(1)]).cpu().numpy()
+        extremes, flat = np.zeros((2, 3)), self.field.cpu().numpy().reshape(self.field.shape[1], -1)
+        extremes[:, self._axes] = flat.min(1), flat.max(1)
         return extremes * self.box.size_mm / 2
 
     def pull(self, volume: Tensor, box: Box, onto: Grid) -> np.ndarray:

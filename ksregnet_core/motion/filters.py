@@ -30,13 +30,13 @@ def interpolation(index: Tensor, count: int) -> Tensor:
 def resize(volume: Tensor, shape: Sequence[int]) -> Tensor:
     """The same box at another resolution: interpolated where it is finer, averaged where it is coarser."""
     pairs = zip(shape, volume.shape[-3:], strict=True)
-    return along_axes(volume, [None if new == old else _resizing(new, old, volume.device) for new, old in pairs])
+    return along_axes(volume, [None if new == old else resizing(new, old, volume.device) for new, old in pairs])
 
 
 def blur(volume: Tensor, sigma: float, z_sigma: float = 0) -> Tensor:
     """A Gaussian blur, by default within each slice. Widths are in voxels."""
     widths = zip(volume.shape[-3:], (z_sigma, sigma, sigma), strict=True)
-    return along_axes(volume, [_blurring(count, width, volume.device) if width else None for count, width in widths])
+    return along_axes(volume, [blurring(count, width, volume.device) if width else None for count, width in widths])
 
 
 def slopes(volume: Tensor) -> tuple[Tensor, Tensor]:
@@ -47,7 +47,7 @@ def slopes(volume: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @constant
-def _resizing(new: int, old: int, device: torch.device) -> Tensor:
+def resizing(new: int, old: int, device: torch.device) -> Tensor:
     if new > old:
         return interpolation(((centres(new, device) + 1) * old - 1) / 2, old)
     distance = (centres(new, device)[:, None] - centres(old, device)).abs()
@@ -56,7 +56,7 @@ def _resizing(new: int, old: int, device: torch.device) -> Tensor:
 
 
 @constant
-def _blurring(count: int, sigma: float, device: torch.device) -> Tensor:
+def blurring(count: int, sigma: float, device: torch.device) -> Tensor:
     index = torch.arange(count, device=device)
     reach = (index[:, None] - index).abs() / sigma
     kernel = torch.exp(-0.5 * reach**2) * (reach < 4)  # cut off, since denormal numbers are slow

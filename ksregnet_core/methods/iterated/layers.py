@@ -19,22 +19,21 @@ class Conv(nn.Conv2d):
         super().__init__(inputs, outputs, size, stride, ((size[0] - 1) // 2, (size[1] - 1) // 2))
         nn.init.kaiming_normal_(self.weight, 0.5)
         self._linear, self._packed = linear, False
-        self._kernels: dict[torch.Size, Tensor] = {}
+        self._calls: dict[torch.Size, tuple] = {}
 
     def pack(self) -> None:
         """Fix the weights. oneDNN then gets them in its own layout once, not at every call, and fuses the ReLU."""
-        self._packed = True
+        self._packed = self.weight.is_cpu and torch.backends.mkldnn.is_available()
 
     def forward(self, x: Tensor) -> Tensor:
         if not self._packed:
             return super().forward(x) if self._linear else activate(super().forward(x))
-        geometry = self.padding, self.stride, self.dilation, self.groups
-        if x.shape not in self._kernels:
-            self._kernels[x.shape] = torch.ops.mkldnn._reorder_convolution_weight(self.weight, *geometry, x.shape)
-        fused = ("none", []) if self._linear else ("leaky_relu", [LEAK])
-        return torch.ops.mkldnn._convolution_pointwise.default(
-            x, self._kernels[x.shape], self.bias, *geometry, *fused, ""
-        )
+        if x.shape not in self._calls:
+            geometry = self.padding, self.stride, self.dilation, self.groups
+            kernel = torch.ops.mkldnn._reorder_convolution_weight(self.weight, *geometry, x.shape)
+            fused = ("none", []) if self._linear else ("leaky_relu", [LEAK])
+            self._calls[x.shape] = kernel, self.bias, *geometry, *fused, ""
+        return torch.ops.mkldnn._convolution_pointwise.default(x, *self._calls[x.shape])
 
 
 class SliceMix(Conv):
@@ -55,9 +54,9 @@ def activate(x: Tensor) -> Tensor:
     return F.leaky_relu(x, LEAK, inplace=True)
 
 
-def double(x: Tensor) -> Tensor:
+def add_doubled(fine: Tensor, coarse: Tensor) -> Tensor:
     with torch.autocast("cuda", enabled=False):  # which would widen it to single precision
-        return F.interpolate(x, scale_factor=2, mode="bilinear")
+        return fine + F.interpolate(coarse, scale_factor=2, mode="bilinear")
 
 
 @cache
@@ -75,7 +74,6 @@ def training_precision(network: nn.Module, device: torch.device) -> AbstractCont
 def prepare(network: nn.Module, device: torch.device) -> None:
     """Make a trained network fast on a device."""
     network.eval().requires_grad_(False).to(device, torch.bfloat16 if has_bfloat16(device) else torch.float32)
-    if device.type == "cpu" and torch.backends.mkldnn.is_available():
-        for layer in network.modules():
-            if isinstance(layer, Conv):
-                layer.pack()
+    for layer in network.modules():
+        if isinstance(layer, Conv):
+            layer.pack()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,12 @@ from ksregnet_core.encoding.trajectories import is_volumetric
 from ksregnet_core.geometry import Vector
 from ksregnet_core.graphs import Replayed
 from ksregnet_core.methods.interface import Fit
+from ksregnet_core.methods.iterated.cpu.passes import CpuPasses
+from ksregnet_core.methods.iterated.formulas import Value
 from ksregnet_core.methods.iterated.layers import prepare
-from ksregnet_core.methods.iterated.model import Anatomy, Measurement, split_anatomy, unexplained, weigh
+from ksregnet_core.methods.iterated.model import Anatomy, Measurement, split_anatomy, weigh
 from ksregnet_core.methods.iterated.network import UpdateNetwork
-from ksregnet_core.methods.iterated.passes import SQUARINGS, Estimate, at_rest, improve
+from ksregnet_core.methods.iterated.passes import SQUARINGS, Estimate, at_rest, compare, improve
 from ksregnet_core.methods.iterated.working_grid import WorkingGrid, taper
 from ksregnet_core.motion.deformation import Deformation
 from ksregnet_core.motion.fields import components
@@ -32,6 +35,7 @@ SETTLED_MM = 1.5  # a pass that moves no patch of tissue further than this is th
 PATCH = 4  # field voxels
 VIRTUAL_COILS = {2: (3, 6), 3: (2, 6)}  # the fewest and the most, by the number of axes
 SEEN_TISSUE, SEEN_POWER = 0.95, 0.5  # that share of the tissue keeps this share of its signal power
+COMPILED_FOR = ("cpu",)  # other devices work on tensors throughout
 
 
 class Iterated:
@@ -41,7 +45,7 @@ class Iterated:
         self, prior: Tensor, spacing_mm: Vector, coil_maps: Tensor | None, weights_file: Path | str | None
     ) -> None:
         self._device, shape = prior.device, (prior.shape[0], prior.shape[1], prior.shape[2])
-        self._network = UpdateNetwork()
+        self._compiled, self._network = self._device.type in COMPILED_FOR, UpdateNetwork()
         weights.load(self._network, "iterated", weights_file)
         prepare(self._network, self._device)
 
@@ -49,35 +53,46 @@ class Iterated:
         table = grid.table(prior / prior.abs().max())
         maps = grid.maps(torch.ones_like(prior)[:, None] if coil_maps is None else coil_maps)
         maps = maps / maps.abs().max()
-        self._mixing = _virtual_coils(maps, table[:, ::2, ::2].abs())
-        maps = (self._mixing @ maps.flatten(2)).unflatten(2, grid.shape[1:])
+        mixing = _virtual_coils(maps, table[:, ::2, ::2].abs())
+        maps = (torch.from_numpy(mixing).to(maps) @ maps.flatten(2)).unflatten(2, grid.shape[1:])
         self._anatomy, _ = split_anatomy(table[None], maps[None])
         self._at_rest = at_rest(self._anatomy, grid.slabs)
+        if self._compiled:
+            passes = CpuPasses(self._network, self._anatomy, grid.slabs)
+            self._improve, self._compare = passes.improve, passes.compare
+        else:
+            self._improve, self._compare = (
+                partial(improve, self._network, self._anatomy),
+                partial(compare, self._anatomy),
+            )
 
         new = self._anatomy.shading.new_tensor
-        self._zoom, self._flags = new(grid.zoom[::-1].tolist()), new([0.0, 1.0])
-        self._to_mm = new(grid.box.size_mm[-self._at_rest.field.shape[1] :] / 2)[:, None, None, None]
+        self._mixing, self._zoom = self._placed(mixing), self._placed(grid.zoom[::-1].astype(np.float32))
+        self._flags = new([0.0, 1.0]).unbind()
+        to_mm = new(grid.box.size_mm[-self._at_rest.field.shape[1] :] / 2)[:, None, None, None]
         self._patches = (grid.slabs, *(count // 2 // PATCH for count in grid.shape[1:]))
         brightness = resize(self._at_rest.warped[0].norm(dim=0) * self._anatomy.shading[0], self._patches)
-        self._tissue = (brightness * 10).clamp(max=1)
+        self._tissue_mm = (brightness * 10).clamp(max=1) * to_mm
         self._encodings = {kind: fastest(grid.shape, self._device, kind) for kind in (False, True)}
         self._stages: list[Callable[..., Any]] = [self._measure, self._pass, self._assess]
-        self._recorded = [Replayed(stage) for stage in self._stages]
+        self._recorded = self._stages if self._compiled else [Replayed(stage) for stage in self._stages]
 
+    @np.errstate(all="ignore")  # spokes with no signal give NaN, which registration looks for
     def fit(self, kspace: np.ndarray, trajectory: np.ndarray, start: Estimate | None) -> Fit:
         # On a GPU, 3D encoding goes through TorchKbNufft, which cannot be recorded.
         measure, one_pass, assess = self._stages if is_volumetric(trajectory) else self._recorded
-        measured, noise = measure(*self._tensors(kspace, trajectory))
+        measured, noise = measure(*self._arrays(kspace, trajectory))
 
         estimate, (fewest, most) = start or self._at_rest, WARM_PASSES if start else COLD_PASSES
         for done in range(most):
             estimate, moved_mm = one_pass(measured, estimate, self._flags[int(done == 0)])
             if done + 1 >= fewest and not moved_mm > SETTLED_MM:
                 break
-        sizes, evidence = assess(measured, noise, estimate)
+        sizes, evidence = assess(measured, estimate)
         deformation = Deformation(estimate.velocity, estimate.field, SQUARINGS, self._grid.box)
-        misfit, noise_alone = sizes.tolist()
-        return Fit(deformation, misfit, noise_alone, evidence, estimate)
+        left, explained, whole = sizes.cpu().numpy()
+        misfit, noise_alone = left / explained, float(noise) / whole * np.hypot(left, explained) / explained
+        return Fit(deformation, float(misfit), float(noise_alone), evidence, estimate)
 
     @property
     def parts(self) -> tuple[UpdateNetwork, Anatomy, WorkingGrid]:
@@ -86,51 +101,54 @@ class Iterated:
 
     def measurement(self, kspace: np.ndarray, trajectory: np.ndarray) -> Measurement:
         """Spokes as a pass takes them, for the same purpose. A batch of frames may lie along the slice axis."""
-        return self._measure(*self._tensors(kspace, trajectory))[0]
+        return self._measure(*self._arrays(kspace, trajectory))[0]
 
-    def _tensors(self, kspace: np.ndarray, trajectory: np.ndarray) -> list[Tensor]:
+    def _placed(self, array: np.ndarray) -> Value:
+        return array if self._compiled else torch.from_numpy(array).to(self._device)
+
+    def _arrays(self, kspace: np.ndarray, trajectory: np.ndarray) -> list[Value]:
         """The arguments of `_measure`."""
         kept = self._within_reach(trajectory)
-        far_end = kspace[..., -math.ceil(kspace.shape[-1] / 32) :]
-        arrays = kspace[..., kept], trajectory[..., kept, :], radial_weights(trajectory[..., kept, :]), far_end
-        return [torch.from_numpy(array).to(self._device) for array in arrays]
+        far_end, trajectory = kspace[..., -math.ceil(kspace.shape[-1] / 32) :], trajectory[..., kept, :]
+        return [self._placed(x) for x in (kspace[..., kept], trajectory, radial_weights(trajectory), far_end)]
 
     def _within_reach(self, trajectory: np.ndarray) -> slice:
         """The stretch of the readout that the working grid can hold."""
-        spokes = trajectory.reshape(-1, *trajectory.shape[-2:])[:16, :, :2] * self._grid.zoom[:0:-1]
-        (inside,) = np.nonzero((np.einsum("...i,...i", spokes, spokes) < 0.25).any(0))
+        spokes, (_, tall, wide) = trajectory.reshape(-1, *trajectory.shape[-2:])[:16], self._grid.zoom.tolist()
+        (inside,) = np.nonzero(((spokes[..., 0] * wide) ** 2 + (spokes[..., 1] * tall) ** 2).min(0) < 0.25)
         # In steps, so that the shapes stay the same from frame to frame
         return slice(inside[0] // 4 * 4, inside[-1] // 4 * 4 + 4) if len(inside) > 1 else slice(None)
 
-    def _measure(
-        self, kspace: Tensor, trajectory: Tensor, density: Tensor, far_end: Tensor
-    ) -> tuple[Measurement, Tensor]:
+    def _measure(self, kspace: Value, trajectory: Value, density: Value, far_end: Value) -> tuple[Measurement, Value]:
         """The spokes on the working grid, and the size of their noise: the far end of a spoke holds little else."""
         axes = trajectory.shape[-1]
         trajectory = trajectory * self._zoom[:axes]
-        kspace, far_end = ((self._mixing @ x.flatten(-2)).unflatten(-1, x.shape[-2:]) for x in (kspace, far_end))
-        scale = torch.view_as_real(kspace).abs().max()  # the gain is fitted, so any scale will do
-        window = taper(trajectory[..., :2]).prod(-1).unsqueeze(-3)
+        kspace, far_end = (
+            (self._mixing @ x.reshape(*x.shape[:-2], -1)).reshape(*x.shape[:-3], -1, *x.shape[-2:])
+            for x in (kspace, far_end)
+        )
+        scale = abs(kspace).max()  # the gain is fitted, so any scale will do
+        windows = taper(trajectory)
+        window = (windows[..., 0] * windows[..., 1])[..., None, :, :]
         density = density * float(self._grid.zoom.prod())
         measured = weigh(trajectory, kspace * (window / scale), density, 1, self._grid.shape[-axes:])
-        sigma = torch.view_as_real(far_end).abs().mean() * (math.sqrt(math.pi) / scale)
-        noise = sigma * (measured.roots * window).norm() * math.sqrt(kspace.numel() / window.numel())
-        return measured._replace(trajectory=trajectory.clamp(-0.5, 0.5)), noise
+        sigma = abs(far_end).mean() * 2 / (math.sqrt(math.pi) * scale)
+        repeats = math.prod(kspace.shape) / math.prod(window.shape)
+        noise = sigma * torch.linalg.vector_norm(measured.roots * torch.as_tensor(window)) * math.sqrt(repeats)
+        return measured._replace(trajectory=measured.trajectory.clamp(-0.5, 0.5)), noise
 
     def _pass(self, measured: Measurement, before: Estimate, fresh: Tensor) -> tuple[Estimate, Tensor]:
         """Also the furthest that it moved any patch of tissue, in millimetres."""
-        estimate = improve(self._network, self._anatomy, measured, self._aimed(measured), before, fresh)
-        change = resize(estimate.field[0] - before.field[0], self._patches) * self._to_mm
-        return estimate, (change.square().sum(0).sqrt() * self._tissue).max()
+        estimate = self._improve(measured, self._aimed(measured), before, fresh)
+        change = resize(estimate.field[0] - before.field[0], self._patches) * self._tissue_mm
+        return estimate, (change * change).sum(0).max().sqrt()
 
-    def _assess(self, measured: Measurement, noise: Tensor, estimate: Estimate) -> tuple[Tensor, Tensor]:
-        """The misfit and the noise of a `Fit`, for the deformed prior alone; and its evidence."""
-        real, imaginary = (estimate.warped * self._anatomy.shading).unbind(1)
-        parts = (*unexplained(self._anatomy, real, imaginary, measured, self._aimed(measured)), measured.kspace)
-        left, explained, whole = (torch.view_as_real(part).norm() for part in parts)
-        sizes = torch.stack([left, noise / whole * torch.hypot(left, explained)]) / explained
+    def _assess(self, measured: Measurement, estimate: Estimate) -> tuple[Tensor, Tensor]:
+        """The sizes of what the deformed prior leaves of the spokes, of what it explains, and of all; and evidence."""
+        parts = (*self._compare(measured, self._aimed(measured), estimate), measured.kspace)
+        sizes = torch.linalg.vector_norm(torch.view_as_real(torch.stack([part.ravel() for part in parts])), dim=(1, 2))
 
-        coarse = estimate.doubt.shape[1:]
+        coarse, real = estimate.doubt.shape[1:], estimate.warped[:, 0] * self._anatomy.shading
         images = torch.cat([resize(estimate.correction, coarse), resize(real, coarse)])
         detail = (images - blur(images, 2.0)).square()  # a smooth change of brightness says nothing about position
         return sizes, torch.cat([detail, estimate.doubt.exp() * self._grid.pixel_mm])
@@ -139,7 +157,7 @@ class Iterated:
         return self._encodings[measured.trajectory.shape[-1] == 3].aim(measured.trajectory)
 
 
-def _virtual_coils(maps: Tensor, magnitude: Tensor) -> Tensor:
+def _virtual_coils(maps: Tensor, magnitude: Tensor) -> np.ndarray:
     """The fewest mixtures of coils that see nearly all the tissue, dim tissue too, as a (virtual, coil) matrix."""
     fewest, most = VIRTUAL_COILS[components(magnitude.shape)]
     signals = (maps * magnitude.sqrt()[:, None])[..., ::2, ::2].transpose(0, 1).flatten(1).cpu().numpy()
@@ -147,4 +165,4 @@ def _virtual_coils(maps: Tensor, magnitude: Tensor) -> Tensor:
     power = (abs(signals) ** 2).sum(0)
     kept = (abs(mixing @ signals) ** 2).cumsum(0) >= SEEN_POWER * power
     too_few = np.count_nonzero(kept @ power < SEEN_TISSUE * power.sum())
-    return torch.from_numpy(mixing[: max(fewest, too_few + 1)]).to(maps)
+    return mixing[: max(fewest, too_few + 1)].astype(np.complex64)

@@ -7,19 +7,19 @@ leads with a batch axis, which is 1 outside training.
 """
 
 import math
+from types import ModuleType
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ksregnet_core.encoding.operator import Encoding
-from ksregnet_core.motion.fields import voxel_size
+from ksregnet_core.methods.iterated.formulas import TINY, Value, split
 from ksregnet_core.motion.filters import blur, resize
 
-TINY = 1e-12
 PHASE_SIGMA = 6.0  # working pixels: phase that is smoother than this belongs to the scanner, not the tissue
-DARK = 0.05  # of the brightness: the phase of anything much darker is noise, and is taken as 0
 MOST_OVERSHOOT = 4.0  # with 3D encoding: the few spokes of a koosh ball that run along z would swamp the rest
 KNEE = 0.1  # cycles per working pixel, above which the residual is damped so that streaks stay small
 
@@ -69,31 +69,32 @@ def sharpen(volume: Tensor) -> Tensor:
     return (16 * volume - around) / 12
 
 
-def weigh(trajectory: Tensor, kspace: Tensor, density: Tensor, batch: int, shape: tuple[int, ...]) -> Measurement:
+def library(array: Value) -> ModuleType:
+    """For code that takes either. On a CPU, NumPy is twice as fast as torch with a frame's few samples."""
+    return torch if isinstance(array, Tensor) else np
+
+
+def weigh(trajectory: Value, kspace: Value, density: Value, batch: int, shape: tuple[int, ...]) -> Measurement:
     """Weight the samples so that the residual has much the same spectrum whatever their number and pattern.
 
     `density` is each sample's share of k-space, and `shape` is that of one transform.
     """
-    radius = trajectory[..., :2].square().sum(-1)
-    weights = density * (1 + radius / KNEE**2).rsqrt() * (radius < 0.25)
+    radius = trajectory[..., 0] ** 2 + trajectory[..., 1] ** 2
+    weights = density * (radius < 0.25) / (1 + radius / KNEE**2) ** 0.5
     # A spoke stands in for its missing neighbours, so an error on the spoke itself comes back too large.
-    step = (trajectory[..., 1:2, :] - trajectory[..., :1, :]).flip(-1)
-    cells = 2 * step / voxel_size((1, *shape)[-3:], kspace.device).flatten()
-    overshoot = math.prod(shape) / cells.norm(dim=-1)  # for a weight of 1
+    step = trajectory[..., 1:2, :] - trajectory[..., :1, :]
+    cells = sum((step[..., axis] * count) ** 2 for axis, count in enumerate(shape[::-1])) ** 0.5
+    overshoot = math.prod(shape) / cells  # for a weight of 1
     if len(shape) == 3:
-        weights = weights.minimum(MOST_OVERSHOOT / overshoot)
-    mean_overshoot = (weights.square() * overshoot).reshape(batch, -1).sum(1) / weights.reshape(batch, -1).sum(1)
-    streaks = (mean_overshoot / kspace.shape[-3] ** 0.5).log() - 0.7
-    roots = weights.sqrt().unsqueeze(-3)
-    return Measurement(trajectory, kspace * roots, roots, streaks.clamp(-1.5, 1.5))
+        weights = weights.clip(max=MOST_OVERSHOOT / overshoot)
+    mean_overshoot = (weights**2 * overshoot).reshape(batch, -1).sum(1) / weights.reshape(batch, -1).sum(1)
+    streaks = library(kspace).log(mean_overshoot / kspace.shape[-3] ** 0.5) - 0.7
+    roots = weights[..., None, :, :] ** 0.5
+    return Measurement(*map(torch.as_tensor, (trajectory, kspace * roots, roots, streaks.clip(-1.5, 1.5))))
 
 
 def view(anatomy: Anatomy, warped: Tensor) -> View:
-    real, imaginary = warped[:, 0], warped[:, 1]
-    leaning = real + DARK
-    size = (leaning * leaning + imaginary * imaginary + TINY).rsqrt()
-    cosine, sine = leaning * size, imaginary * size
-    return View((real * cosine + imaginary * sine) * anatomy.shading, cosine, sine)
+    return View(*split(warped[:, 0], warped[:, 1], anatomy.shading))
 
 
 def unexplained(
@@ -101,10 +102,16 @@ def unexplained(
 ) -> tuple[Tensor, Tensor]:
     """What a (batch, z, y, x) image leaves of the weighted spokes, after fitting a gain; and what it explains."""
     coil_images = (anatomy.maps * torch.complex(real, imaginary)[:, :, None]).flatten(0, 1)
-    expected = (encoding.forward(coil_images) * measured.roots).reshape(len(real), -1)
-    kspace = measured.kspace.reshape(expected.shape)
-    gain = torch.linalg.vecdot(expected, kspace) / torch.linalg.vecdot(expected, expected)
-    return (kspace / gain[:, None] - expected).view(measured.kspace.shape), expected
+    expected = encoding.forward(coil_images) * measured.roots
+    return leftover(measured.kspace, expected, len(real)), expected.reshape(len(real), -1)
+
+
+def leftover(kspace: Value, expected: Value, batch: int) -> Value:
+    """Of tensors or NumPy arrays: the measured spokes, divided by the gain that fits best, less the expected ones."""
+    measured, expected = kspace.reshape(batch, -1), expected.reshape(batch, -1)
+    conjugate = expected.conj()
+    scale = (conjugate * expected).sum(1) / (conjugate * measured).sum(1)
+    return (measured * scale[:, None] - expected).reshape(kspace.shape)
 
 
 def residual(

@@ -1,6 +1,6 @@
 """One pass of the method: compare the deformed prior with the spokes, and improve the deformation.
 
-Tracking and training run this same code.
+Training and tracking on a GPU run this code. `cpu.passes` takes the same steps, and a test holds the two together.
 """
 
 from typing import NamedTuple
@@ -10,16 +10,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ksregnet_core.encoding.operator import Encoding
+from ksregnet_core.methods.iterated import formulas
+from ksregnet_core.methods.iterated.formulas import DETAIL, DOUBT, HEED, SMOOTH, STRETCH
 from ksregnet_core.methods.iterated.layers import training_precision
-from ksregnet_core.methods.iterated.model import Anatomy, Measurement, residual
+from ksregnet_core.methods.iterated.model import Anatomy, Measurement, residual, unexplained
 from ksregnet_core.methods.iterated.network import MEMORY, UpdateNetwork
 from ksregnet_core.motion.fields import components, voxel_size
 from ksregnet_core.motion.filters import blur, resize, slopes
 from ksregnet_core.motion.warping import integrate, warp
 
 SQUARINGS = 4
-FARTHEST = 16  # field voxels
-CONTRAST_SIGMA, CONTRAST_FLOOR = 4.0, 0.005  # working pixels; share of the prior's brightness
+CONTRAST_SIGMA, ROUGHNESS_SIGMA = 4.0, 2.0  # working pixels; field voxels
 Z_WINDOW_SIGMA, Z_WINDOW_SLABS = 9.0, 1.5  # working pixels; slabs
 
 
@@ -66,47 +67,44 @@ def improve(
         features, contrast = _features(magnitude, missing, correction)
         across = None
         if axes == 3:
-            across, z_step = _through_plane(magnitude, correction + missing, contrast)
-        roughness = velocity - blur(velocity, 2.0)
+            across, z_step = through_plane(magnitude, correction + missing, contrast)
+        roughness = velocity - blur(velocity, ROUGHNESS_SIGMA)
         context = _context(velocity, roughness, fresh, measured.streaks)
 
     with training_precision(network, velocity.device):
-        outputs, memory = network(features, across, context, estimate.memory, slabs)
-    outputs = outputs.unflatten(0, (batch, slabs)).transpose(1, 2).contiguous()
-    step, stretch, doubt, detail = outputs[:, 3 - axes : 3], outputs[:, 3:4], outputs[:, 4], outputs[:, 8:12]
-    gates = (outputs[:, 5:8] - 2).sigmoid()
-
-    # Breathing mostly scales the field that is already there, so the network can ask for just that.
-    velocity = velocity.addcmul(velocity, stretch, value=0.1).addcmul(gates[:, :1], roughness, value=-1)
+        outputs, notes = network(features, across, context, estimate.memory, slabs)
+    memory = formulas.next_memory(estimate.memory, *notes.float().chunk(2, 1))
+    outputs = outputs.float().unflatten(0, (batch, slabs)).transpose(1, 2).contiguous()
+    step, gates = outputs[:, 3 - axes : 3], formulas.gate(outputs[:, SMOOTH:DETAIL])
     if axes == 3:
-        taken = 3 * (outputs[:, 12:] - 0.5).sigmoid() * resize(z_step, velocity.shape[2:])[:, None]
-        velocity = velocity + F.pad(taken, (0, 0, 0, 0, 0, 0, 0, 2))
-    velocity = velocity.add(step, alpha=0.5).clamp(-FARTHEST, FARTHEST) * voxel
+        step = step + F.pad(formulas.heeded(z_step, outputs[:, HEED])[:, None], (0, 0, 0, 0, 0, 0, 0, 2))
+    velocity = formulas.next_velocity(velocity, roughness, step, outputs[:, STRETCH, None], gates[:, :1]) * voxel
     field = integrate(velocity, SQUARINGS)
 
     forget, inflow = resize(gates[:, 1:], correction.shape[1:]).unbind(1)
-    correction = correction.addcmul(forget, correction, value=-1).addcmul(inflow, missing, value=0.6)
-    correction = correction.addcmul(F.pixel_shuffle(detail.transpose(1, 2), 2)[:, :, 0], contrast)
-    return Estimate(velocity, field, warp(anatomy.table, field, shape), correction, memory, doubt)
+    detail = F.pixel_shuffle(outputs[:, DETAIL:HEED].transpose(1, 2), 2)[:, :, 0]
+    correction = formulas.next_correction(correction, missing, contrast, forget, inflow, detail)
+    return Estimate(velocity, field, warp(anatomy.table, field, shape), correction, memory, outputs[:, DOUBT])
+
+
+def compare(
+    anatomy: Anatomy, measured: Measurement, encoding: Encoding[Tensor], estimate: Estimate
+) -> tuple[Tensor, Tensor]:
+    """What the deformed prior alone, with no correction, leaves of the weighted spokes; and what it explains."""
+    real, imaginary = (estimate.warped * anatomy.shading).unbind(1)
+    return unexplained(anatomy, real, imaginary, measured, encoding)
 
 
 def _features(magnitude: Tensor, missing: Tensor, correction: Tensor) -> tuple[Tensor, Tensor]:
-    """The network's images. Most are relative to the local contrast, so that dim tissue looks like bright tissue."""
+    """The network's images, and the local contrast."""
     slabs, rows, columns = shape = magnitude.shape[1:]
-    difference, (down, right) = missing + correction, slopes(magnitude)
-    energy = (difference * difference).addcmul_(down, down).addcmul_(right, right)
-    coarse = blur(resize(energy, (slabs, rows // 4, columns // 4)), CONTRAST_SIGMA / 4) + CONTRAST_FLOOR**2
-    contrast = resize(coarse.sqrt(), shape)
-    gain = contrast.reciprocal()
-    difference, down, right = difference * gain, down * gain, right * gain
-    levels = magnitude.clamp(0, 4).sqrt_(), (contrast * 16).sqrt_()
-    features = _as_slices(
-        *levels, missing * gain, correction * gain, down, right, difference * down, difference * right
-    )
-    return features, contrast
+    down, right = slopes(magnitude)
+    energy = resize(formulas.energy(missing + correction, down, right), (slabs, rows // 4, columns // 4))
+    contrast = resize(blur(energy, CONTRAST_SIGMA / 4).sqrt(), shape)
+    return _as_slices(*formulas.features(magnitude, missing, correction, down, right, contrast)), contrast
 
 
-def _through_plane(magnitude: Tensor, difference: Tensor, contrast: Tensor) -> tuple[Tensor, Tensor]:
+def through_plane(magnitude: Tensor, difference: Tensor, contrast: Tensor) -> tuple[Tensor, Tensor]:
     """The network's images about z; and the least-squares step along z, in slabs, over a window around each point.
 
     Thick slices show that motion only faintly at any one point, and the network learns it far sooner from this step.
@@ -120,7 +118,9 @@ def _through_plane(magnitude: Tensor, difference: Tensor, contrast: Tensor) -> t
     pull, weight = blur(sums, Z_WINDOW_SIGMA / 8, Z_WINDOW_SLABS)
     z_step = (pull / (weight + 0.03)).clamp(-1, 1)
     estimates = resize(torch.stack([4 * z_step, weight.sqrt()]), shape)
-    return _as_slices(below, above, difference * below, difference * above, *estimates), z_step
+    return _as_slices(below, above, difference * below, difference * above, *estimates), resize(
+        z_step, (slabs, rows // 2, columns // 2)
+    )
 
 
 def _context(velocity: Tensor, roughness: Tensor, fresh: Tensor, streaks: Tensor) -> Tensor:
@@ -128,7 +128,8 @@ def _context(velocity: Tensor, roughness: Tensor, fresh: Tensor, streaks: Tensor
     shape = velocity[:, 0].shape
     flat = [velocity.new_zeros(shape)] * (3 - velocity.shape[1])
     constants = fresh.expand(shape), streaks.view(-1, 1, 1, 1).expand(shape)
-    return _as_slices(*flat, *(velocity / 3).unbind(1), *flat, *(roughness * 8).unbind(1), *constants)
+    velocity, roughness = formulas.context(velocity, roughness)
+    return _as_slices(*flat, *velocity.unbind(1), *flat, *roughness.unbind(1), *constants)
 
 
 def _as_slices(*channels: Tensor) -> Tensor:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from ksregnet_core.geometry import Shape, Vector
+from ksregnet_core.methods.iterated.formulas import Value
+from ksregnet_core.methods.iterated.model import library
 from ksregnet_core.methods.iterated.network import COARSEST
 from ksregnet_core.motion.filters import along_axes, interpolation
 from ksregnet_core.motion.warping import Box, Grid
@@ -17,9 +19,9 @@ PASSBAND = 0.25  # cycles per working pixel; from there the spectrum tapers to n
 KERNEL_REACH = 8  # working pixels
 
 
-def taper(k: Tensor) -> Tensor:
+def taper(k: Value) -> Value:
     """The low-pass filter along x and along y. Prior and spokes both get it, so that neither rings."""
-    return torch.cos(((k.abs() - PASSBAND) / (0.5 - PASSBAND)).clamp(0, 1) * (torch.pi / 2)).square()
+    return library(k).cos((abs(k) - PASSBAND).clip(0, 0.5 - PASSBAND) * (math.pi / 2 / (0.5 - PASSBAND))) ** 2
 
 
 def band_limiting(count: int, spacing: float, at: Tensor) -> tuple[Tensor, Tensor]:
