@@ -19,6 +19,7 @@ PARAMETER_TYPES: dict[str, type] = {
 }
 DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]{0,99}encoding\s*=\s*["']([\w.-]+)""")
 NAMESPACE = "http://www.ismrm.org/ISMRMRD"
+SMALLEST_MM = 1e-6  # a field of view below this, or above `MAX_AXIS` millimetres, was never filled in
 PROTON_HZ_PER_T = 42_577_478
 
 
@@ -159,7 +160,7 @@ def _spaces(encoding: Element) -> tuple[Space, Space]:
     def size(space: str, block: str, axis: str, default: float | None = None) -> float:
         path = f"{space}Space/{block}/{axis}"
         value = _positive(encoding, path)
-        if value is not None and (block != "matrixSize" or (value <= MAX_AXIS and value.is_integer())):
+        if value is not None and SMALLEST_MM < value <= MAX_AXIS and (block != "matrixSize" or value.is_integer()):
             return value
         if default is None:
             raise InputError(f"the MRD header's `encoding/{path}` is missing or is not a valid size")

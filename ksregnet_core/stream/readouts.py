@@ -67,11 +67,12 @@ class NoiseScans:
 
     def whitening(self, coils: int, dwell_us: float) -> np.ndarray | None:
         """(coil, coil), which gives unit noise at `dwell_us`: noise power goes with the bandwidth. None if unknown."""
-        scaled = [
-            noise * (np.sqrt(own_us / dwell_us) if _is_dwell(own_us) and _is_dwell(dwell_us) else 1)
-            for noise, own_us in self._scans
-            if len(noise) == coils
-        ]
+        with np.errstate(invalid="ignore", over="ignore"):  # samples that are not finite are left out
+            scaled = [
+                noise * (np.sqrt(own_us / dwell_us) if _is_dwell(own_us) and _is_dwell(dwell_us) else 1)
+                for noise, own_us in self._scans
+                if len(noise) == coils
+            ]
         return whitening(np.concatenate(scaled, 1)) if scaled else None
 
 
