@@ -48,8 +48,9 @@ def evaluate(
     folds: Annotated[int | None, Option(min=2, help="Cross-validate by subject: train for each fold.")] = None,
     train: Annotated[list[str] | None, Option(help="Other data to train on; may be repeated.")] = None,
     steps: Annotated[int, Option(min=1, help="Length of each training.")] = Schooling.steps,
-    slices: Annotated[int | None, Option(min=1, help="Size of a training batch. Default: the method's.")] = None,
+    slices: Annotated[int | None, Option(min=1, help="Size of a training batch. Default: one for a CPU.")] = None,
     window: Annotated[int | None, Option(min=32, help="As for train.")] = None,
+    demodulate: Annotated[bool, Option("--demodulate", help="As for train, but not in phase-maps.")] = False,
     abdomens: Annotated[int, Option(min=1, help="As for train.")] = Schooling.abdomens,
     models: Annotated[Path | None, Option(help="Where models are kept and looked for. Default: OUT/models.")] = None,
     add: Annotated[bool, Option("--add", help="Add methods or studies to a finished evaluation.")] = False,
@@ -74,7 +75,7 @@ def evaluate(
     evaluation = Evaluation(
         Request(data, out, methods, studies, labels, train or [], models, add, overwrite, device),
         Options(spokes, coils, snr, readout_oversampling, seed, form, structure, phantoms, every, frames, folds),
-        Schooling(steps, slices, window, abdomens),
+        Schooling(steps, slices, window, demodulate, abdomens),
     )
     if evaluation.models.withheld:
         print(f"Left out of --train, because they are scored: {counted(evaluation.models.withheld, 'subject')}.")

@@ -7,11 +7,12 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from ksregnet.evaluation.measures import MEASURES
 from ksregnet.evaluation.statistics import Comparison, Group, limits_of_agreement
 from ksregnet.evaluation.studies import STUDIES
-from ksregnet.evaluation.tables import TESTED, columns
+from ksregnet.evaluation.tables import TESTED, columns, heading
 from ksregnet.report.charts import AMBER, BLUE, DASHED, FAINT, INK, ON, RED, VIOLET, WIDTH_IN, as_svg, quieten
 
 COLOURS = (BLUE, AMBER, ON, VIOLET, RED, *map(colormaps["Dark2"], (3, 6, 4)), *map(colormaps["tab10"], (9, 5, 6, 8)))
@@ -68,8 +69,9 @@ def _boxes(comparison: Comparison, measures: list[str]) -> bytes:
             axes.barh(place, high - low, 0.55, low, color=colour, alpha=0.45)
             axes.plot([middle, middle], [place - 0.3, place + 0.3], color=colour, lw=2)
         axes.set_yticks(range(len(groups)), [_name(comparison, group) * (index % ACROSS == 0) for group in groups])
-        axes.set_title(MEASURES[name].title, loc="left", color=INK, size=9)
+        axes.set_title(heading(comparison, name), loc="left", color=INK, size=9)
         axes.use_sticky_edges = False
+        axes.locator_params("x", nbins=5)
         axes.invert_yaxis()
         axes.grid(False)
         axes.grid(axis="x", color=FAINT)
@@ -88,7 +90,7 @@ def _curves(comparison: Comparison, measures: list[str]) -> bytes:
                 levels, means, "o-", ms=3, color=_colour(comparison, groups[0]), label=_name(comparison, groups[0])
             )
         axes.set(xlabel=STUDIES[comparison.study].axis, xticks=sorted({int(g["level"]) for g in comparison.groups}))
-        axes.set_title(MEASURES[name].title, loc="left", color=INK, size=9)
+        axes.set_title(heading(comparison, name), loc="left", color=INK, size=9)
         if MEASURES[name].better < 0:
             axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     handles, labels = panels[0].get_legend_handles_labels()
@@ -98,7 +100,7 @@ def _curves(comparison: Comparison, measures: list[str]) -> bytes:
 
 def _panels(count: int, height_in: float, shared: bool = False) -> tuple[Figure, list[Axes]]:
     rows = math.ceil(count / ACROSS)
-    figure = Figure((WIDTH_IN, rows * height_in + 0.3), layout="constrained")
+    figure = Figure((WIDTH_IN, rows * height_in + 0.3), layout=ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.08))
     for index in range(count):
         like = figure.axes[0] if shared and index else None
         quieten(figure.add_subplot(rows, min(count, ACROSS), index + 1, sharex=like, sharey=like))

@@ -66,7 +66,7 @@ class Judge:
     def full_flow(self, frame: int) -> Found:
         """The answer of optical flow on the fully sampled images, slice by slice."""
         if frame != self._flowed[0]:
-            flow = optical_flow(*(torch.from_numpy(image) for image in (self._prior, self._scaled(frame)))).numpy()
+            flow = optical_flow(torch.from_numpy(self._prior), torch.from_numpy(self._scaled(frame))).numpy()
             self._flowed = frame, np.pad(flow.swapaxes(0, 1), [(1, 0)] + [(0, 0)] * 3)
         voxels, (_, mask, still_mm) = self._flowed[1], self.still()
         field_mm = voxels * self._spacing.astype(np.float32)[:, None, None, None]

@@ -55,9 +55,10 @@ class Models:
         people, images = {person(name) for name in numbers}, {digest([cine.images]) for cine in scored}
         others = [cine for cine in extra if person(cine.subject) not in people and digest([cine.images]) not in images]
         self.withheld = len({cine.subject for cine in extra} - {cine.subject for cine in others})
+        folds: set[int | None] = set(self._folds.values())
         self._cines = {
             fold: [cine for cine in scored if fold and self._folds[numbers[cine.subject]] != fold] + others
-            for fold in set(self._folds.values()) or {None}
+            for fold in folds or {None}
         }
         self._digests = {fold: digest(_contents(cines)) for fold, cines in self._cines.items()}
 
@@ -110,6 +111,7 @@ class Models:
             start=str(start) if start else None,
             volumes=of_shao and case.images.shape[1] > 1,
             window=schooling.window if of_shao else None,
+            demodulate=of_shao and schooling.demodulate and not arm.variant.phase_maps,  # it would hide them
         )
 
 

@@ -30,4 +30,5 @@ class Schooling:
     steps: int = 2000
     batch: int | None = None
     window: int | None = None
+    demodulate: bool = False
     abdomens: int = 96

@@ -39,13 +39,13 @@ def _section(comparison: Comparison) -> dict[str, Any]:
         "title": tables.title(comparison),
         "extent": tables.extent(comparison),
         "axis": "" if comparison.study == "methods" else STUDIES[comparison.study].axis,
-        "heads": [MEASURES[name].title for name in shown],
+        "heads": [tables.heading(comparison, name) for name in shown],
         "lines": tables.lines(comparison),
         "cautions": tables.cautions(comparison),
         "overview": charts.overview(comparison),
         "agreement": charts.bland_altman(comparison),
         "paired_by": "subject" if comparison.subjects > 1 else "frame",
-        "tested": [MEASURES[name].title for name in shown if name in tables.TESTED],
+        "tested": [tables.heading(comparison, name) for name in shown if name in tables.TESTED],
         "tests": [(group, other, [_test_words(test) for test in tests]) for (group, other), tests in pairs.items()],
     }
 

@@ -131,11 +131,9 @@ def comparisons(rows: Sequence[Row]) -> list[Comparison]:
     found = []
     for data, by_arm in arms.items():
         untracked, full_flow, *groups = map(Group, by_arm.values())
-        series = list(dict.fromkeys(group.series for group in groups))
-        groups.sort(key=lambda group: (series.index(group.series), int(group["level"])))
         for study in STUDIES:
             if own := [g for g in groups if g["study"] == study and len(g.rows) == len(untracked.rows)]:
-                found.append(Comparison(data, study, untracked, full_flow, own))
+                found.append(Comparison(data, study, untracked, full_flow, _in_order(own)))
     return found
 
 
@@ -161,6 +159,11 @@ def limits_of_agreement(differences: np.ndarray) -> tuple[float, float, float]:
     """Bland and Altman's lower limit, bias and upper limit."""
     bias, reach = float(differences.mean()), LIMITS_SD * (deviation(differences) or 0)
     return bias - reach, bias, bias + reach
+
+
+def _in_order(groups: list[Group]) -> list[Group]:
+    series = [group.series for group in groups]
+    return sorted(groups, key=lambda group: (series.index(group.series), int(group["level"])))
 
 
 def _test(group: Group, other: Group, measure: str, by: Sequence[str]) -> Test:

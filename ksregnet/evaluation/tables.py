@@ -54,7 +54,7 @@ def cautions(comparison: Comparison) -> list[str]:
     """What a reader must know to weigh the table."""
     notes = []
     if not comparison.data.startswith(PHANTOM):
-        notes.append("Field errors are in-plane, against full-image flow, which favours methods that resemble it.")
+        notes.append("The field is not known: its in-plane distance from full-image flow favours methods like flow.")
         errors = [group.values("centre_error_mm") for group in (comparison.full_flow, *comparison.groups)]
         if len(errors[0]) and errors[0].mean() > min(each.mean() for each in errors):
             notes.append("Here that flow misses the labels by more than a method does: go by the labels.")
@@ -71,6 +71,12 @@ def columns(comparison: Comparison) -> list[str]:
     return [name for name in SHOWN if len(comparison.groups[0].values(name))]
 
 
+def heading(comparison: Comparison, measure: str) -> str:
+    """A distance from optical flow is not called an error."""
+    by_flow = measure == "field_rmse_mm" and not comparison.data.startswith(PHANTOM)
+    return "RMSE from flow (mm)" if by_flow else MEASURES[measure].title
+
+
 def lines(comparison: Comparison) -> list[Line]:
     marks = {(t.group, t.measure): MARKS[t.verdict] for t in comparison.tests if t.against is comparison.untracked}
     shown = columns(comparison)
@@ -83,7 +89,7 @@ def lines(comparison: Comparison) -> list[Line]:
 def as_text(comparison: Comparison) -> str:
     """Each heading takes two lines, its last word on the second."""
     axis = "" if comparison.study == "methods" else STUDIES[comparison.study].axis
-    heads = [head.rpartition(" ")[::2] for head in (axis, *(MEASURES[name].title for name in columns(comparison)))]
+    heads = [head.rpartition(" ")[::2] for head in (axis, *(heading(comparison, name) for name in columns(comparison)))]
     rows = [["", *(f"{head[line]} " for head in heads)] for line in (0, 1)]
     for name, level, cells in lines(comparison):
         rows.append([name, f"{level if axis else ''} ", *(cell.value + (cell.mark or " ") for cell in cells)])
@@ -98,4 +104,4 @@ def _cell(group: Group, name: str, mark: str) -> Cell:
         return Cell("")
     spread = deviation(values) if name in TESTED else None
     middle = np.median(values) if name == "time_ms" else values.mean()
-    return Cell(f"{middle:.{digits}f}", "" if spread is None else f"± {spread:.{digits}f}", mark)
+    return Cell(f"{middle:.{digits}f}", "" if spread is None else f"±{spread:.{digits}f}", mark)

@@ -20,7 +20,7 @@ CLOSE_UP_S = 60.0  # of a run that is over twice as long, where single breaths c
 
 
 def template(package: str) -> Template:
-    """The page.html of a package, which may include this one's style.css."""
+    """The page.html of a package, which may include this one's head.html and style.css."""
     loader = ChoiceLoader([PackageLoader(each, ".") for each in (package, __package__)])
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.filters |= {"base64": lambda data: b64encode(data).decode(), "percent": percent}

@@ -159,6 +159,8 @@ def test_the_studies_that_train(tmp_path, pairs, trained):
     found = [(row["label"], row["trained_spokes"], row["spokes"]) for row in rows(out / "frames.csv", study="transfer")]
     models_run = [("paper", "5"), ("paper", "13"), ("iterated", "")]
     assert found == [(*model, tested) for model in models_run for tested in ("5", "13")]
+    rivals = rows(out / "tests.csv", study="phase-maps", label="iterated", level="1", measure="dice")
+    assert [row["against"] for row in rivals] == ["no tracking", "paper"]
 
 
 @pytest.mark.parametrize(
