@@ -102,8 +102,10 @@ def test_an_ocmr_file_keeps_its_measured_phase(folders):
     written = write_ocmr(cines / "fs_a.h5", IMAGES, SPACING, coils=2)
     write_nifti(labels / "fs_a.nii.gz", MASKS, affine_geometry(written.affine, GEOMETRY.shape, ""))
     (case,) = cases(cines, labels)
-    check(case, frames=(1, 2))
-    assert np.iscomplexobj(case.images)
+    assert np.iscomplexobj(case.images) and case.first.mask.shape == case.images.shape[1:]  # with square pixels
+    assert case.first.mask.sum() * np.prod(case.spacing_mm) == pytest.approx(MASKS[0].sum() * 40, rel=0.01)
+    assert case.truths[2].centre_mm - case.first.centre_mm == pytest.approx([0, 6, -5], abs=0.2)
+    assert np.abs(case.images[0])[case.first.mask].mean() > 2 * np.abs(case.images[0])[~case.first.mask].mean()
 
 
 def test_files_named_alike_are_of_their_folders_subjects_and_copies_are_refused(folders):
