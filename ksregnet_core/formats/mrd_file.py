@@ -17,6 +17,7 @@ from ksregnet_core.formats.messages import Acquisition, Close, Config, ConfigNam
 
 BLOCK_BYTES = 8 * 2**20
 BLOCK_RECORDS = 256  # bounds a block in which long readouts follow short ones
+INDEX_BYTES = 2**20  # of HDF5's cache, which would otherwise grow by 2 kB with every readout
 HEAD = hdf5.acquisition_header_dtype
 STREAM_STARTS = [wire.U16.pack(wire.IDS[kind]) for kind in (ConfigName, Config, Header)]
 
@@ -127,6 +128,9 @@ def _opened(path: Path | str) -> Iterator[h5py.File]:
         raise InputError(f"{path} is not an MRD file: it is not HDF5. A scanner's own format must be converted first")
     try:
         with h5py.File(path, "r") as file:
+            cache = file.id.get_mdc_config()
+            cache.set_initial_size, cache.initial_size, cache.min_size, cache.max_size = True, *[INDEX_BYTES] * 3
+            file.id.set_mdc_config(cache)
             yield file
     except InputError:
         raise

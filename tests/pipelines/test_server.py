@@ -138,10 +138,10 @@ OPENING = wire.encode(stamping()) + wire.encode(HEADER)
 SPOKE = wire.encode(SPOKES[0])
 BAD_STREAMS = {
     "unknown MRD message id 2000": OPENING + struct.pack("<H", 2000),
-    "past the limit of 16,777,216": struct.pack("<HI", 2, 2**32 - 1),
-    "past the limit of 67,108,864": OPENING + SPOKE[:36] + b"\xff" * 6 + SPOKE[42:] + bytes(2**19),
-    "over 2048 a side": wire.encode(stamping()) + wire.encode(Header(header_xml(replace(header(), recon=HUGE)))),
-    "encodedSpace covers": b"".join(map(wire.encode, [stamping(), Header(header_xml(FLAT)), *SPOKES[:16]])),
+    "the limit is 16 MiB": struct.pack("<HI", 2, 2**32 - 1),
+    "the limit is 64 MiB": OPENING + SPOKE[:36] + b"\xff" * 6 + SPOKE[42:] + bytes(2**19),
+    "2,048 voxels a side": wire.encode(stamping()) + wire.encode(Header(header_xml(replace(header(), recon=HUGE)))),
+    "in mm, not metres": b"".join(map(wire.encode, [stamping(), Header(header_xml(FLAT)), *SPOKES[:16]])),
     "does not begin with a pipeline": wire.encode(HEADER),
     "not followed by an MRD header": wire.encode(stamping()) + wire.encode(Close()),
     "not readable XML": wire.encode(stamping()) + wire.encode(Header(b"<a")),

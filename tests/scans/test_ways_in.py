@@ -170,6 +170,7 @@ def cartesian(readout, n):
 REFUSED = {
     "no encoding": ({"edits": {"<encoding>": "<other>", "</encoding>": "</other>"}}, "no `encoding` element"),
     "a field of view in metres": ({"edits": {"144.0": "0.144"}}, "in mm, not metres"),
+    "an absurd encoded space": ({"encoded": (48, 48, 1, 1e4, 144, 5)}, "encodedSpace is over 16 times"),
     "undeclared angles": ({"unit": None, "trajectory": "goldenangle"}, "--angles golden"),
     "linear angles of no step": ({"unit": None, "identifier": "linear"}, "angle_step"),
     "too short": ({"prior_spokes": 403, "spokes": 13, "after": 12}, "has 415 spokes.*needs 416"),

@@ -88,6 +88,23 @@ def test_a_long_scan_is_written_and_read_with_flat_memory(tmp_path):
     assert found == list(range(1600))
 
 
+def test_hdf5_itself_keeps_nothing_for_each_readout(tmp_path):
+    """`ismrmrd` stores each readout as a chunk of its own, and HDF5 caches their index where tracemalloc cannot see."""
+    records = np.zeros(30_000, ismrmrd.hdf5.acquisition_dtype)
+    for name in ("data", "traj"):
+        records[name].fill(np.zeros(0, np.float32))
+    with h5py.File(tmp_path / "scan.h5", "w") as file:
+        file["xml"] = b"<x/>"
+        file.create_dataset("data", data=records, chunks=(1,), maxshape=(None,))
+    script = """
+import sys
+from ksregnet_core.formats.mrd_file import read_scan
+pages = [int(open("/proc/self/statm").read().split()[1]) for n, _ in enumerate(read_scan(sys.argv[1])) if n % 9999 == 0]
+print(pages[3] - pages[1])
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", script, tmp_path / "scan.h5"])) * 4096 < 8 * wire.MIB
+
+
 def test_two_scans_need_a_choice(tmp_path):
     path = write_with_ismrmrd(write_with_ismrmrd(tmp_path / "scan.h5", "one"), "two")
     with pytest.raises(InputError, match="`one`, `two`: say which"):
