@@ -69,8 +69,8 @@ def _can_follow(lead_in: LeadIn, start: float, end: float) -> bool:
 
 def _centre_sample(star: Star) -> Star:
     """The three samples around k = 0, which keep the spokes' directions."""
-    middle = np.clip(round(np.median(star.centres)), 1, star.kspace.shape[-1] - 2)
-    return star.samples(slice(middle - 1, middle + 2))
+    middle = np.clip(round(np.median(star.centres)), 1, star.trajectory.shape[1] - 2)
+    return star.samples(slice(middle - 1, middle + 2)).mixed()
 
 
 def _all_series(centres: LeadIn, start: float, end: float) -> list[_Series]:

@@ -17,6 +17,7 @@ SPOKES = {2: 128, 3: 400}  # by the number of axes
 REACH = {2: 3, 3: 2}  # samples to each side of the centre
 STARTS = {2: 3, 3: 1}  # how many of the best first guesses are followed up
 FEWEST_SPOKES = 32
+STRENGTH_STRIDE = 32  # between the spokes that tell which slice or partition has most signal
 FIRST_GUESSES = (-1.5, -0.9, -0.3, 0.3, 0.9, 1.5)  # samples; not 0, where all spokes meet and the search stalls
 RIDGE = 1e-4  # keeps the tiny image from explaining a delay with huge values that nearly cancel
 FIELD_OF_VIEW = 1.1  # of the tiny image, against that of a readout
@@ -37,14 +38,14 @@ def delayed(trajectory: np.ndarray, delays: np.ndarray) -> np.ndarray:
 
 def estimate_delays(lead_in: LeadIn) -> np.ndarray | None:
     """The delays in samples, as `delayed` takes them, or None if the stored trajectory fits as it is."""
-    star = max(lead_in.stars, key=lambda star: float(np.linalg.norm(star.kspace[0, ::8])))
+    star = max(lead_in.stars, key=lambda star: float(np.linalg.norm(star.spokes(np.s_[::STRENGTH_STRIDE]).kspace[0])))
     axes = lead_in.axes
     chosen = np.random.default_rng(0).permutation(len(star.times_s))[: SPOKES[axes]]
     unit = abs(star.steps).max(0)
     if len(chosen) < FEWEST_SPOKES or unit.min() < 1e-6:
         return None
     star = star.spokes(chosen)
-    star = replace(star, trajectory=star.trajectory / unit)
+    star = replace(star.mixed(), trajectory=star.trajectory / unit)
     guesses = [guess * np.eye(axes) for guess in (0, *FIRST_GUESSES)]
     as_stored, *shares = in_threads(lambda guess: _fit(star, guess)[0], guesses, threads())
     starts = [guesses[1 + index] for index in np.argsort(shares)[: STARTS[axes]]]
@@ -108,7 +109,7 @@ def _tiny_image(k: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     line, gaps = (np.arange(side) - (side - 1) / 2) * pitch, np.arange(1 - side, side) * pitch
     kept = np.linalg.norm(line[indices], axis=0) < 0.8
     table = _waves(k[:, :1], gaps).T @ _waves(k[:, 1:], gaps)
-    places = np.ravel_multi_index(indices[:, kept], (len(gaps),) * axes)
+    places = len(gaps) ** np.arange(axes)[::-1] @ indices[:, kept]
     overlaps = table.take(places - places[:, None] + table.size // 2)
     return line[indices[:, kept]].T, _waves(k, line).compress(kept, 1), overlaps
 

@@ -8,8 +8,7 @@ from ksregnet_core.encoding.coils import root_sum_of_squares
 from ksregnet_core.geometry import Geometry
 from ksregnet_core.prior.breathing import breathing_trace
 from ksregnet_core.prior.lead_in import LeadIn
-from ksregnet_core.prior.solver import NormalEquations
-from ksregnet_core.prior.survey import coarsened
+from ksregnet_core.prior.survey import Coarse
 
 WINDOW = 0.08  # of the breath's depth: spokes this near to end-exhale are all kept
 LEAST_SHARE = 0.25  # of the spokes: the window widens to keep this many
@@ -50,10 +49,10 @@ def _nearest(depth: np.ndarray, end: float, needed: int) -> np.ndarray:
 
 def _headward(lead_in: LeadIn, ends: Sequence[list[np.ndarray]], geometry: Geometry, towards_head: np.ndarray) -> float:
     """From 1, if all that moves lies nearer the head in the first of two choices of spokes (at exhale), down to -1."""
-    coarse, shape, spacing = coarsened(lead_in, geometry, geometry.shape, GLANCE_MM)
-    a, b = (
-        root_sum_of_squares(NormalEquations(coarse.spokes(end), shape).coil_images(GLANCE_ITERATIONS)) for end in ends
-    )
+    coarse = Coarse(lead_in, geometry, geometry.shape, GLANCE_MM)
+    surveys = [coarse.survey(GLANCE_ITERATIONS, end) for end in ends]
+    a, b = (root_sum_of_squares(one.coil_images) for one in surveys)
+    spacing = surveys[0].spacing_mm
     slope = sum(towards_head[i] * np.gradient(a + b, spacing[i], axis=i) for i in np.flatnonzero(towards_head))
     votes = (b - a) * abs(b - a) * slope
     return float(votes.sum() / (abs(votes).sum() + 1e-30))

@@ -17,9 +17,15 @@ MOST_THREADS = 8
 class Star:
     """The spokes of one slice, of one partition, or of a whole koosh ball."""
 
-    kspace: np.ndarray  # (coil, spoke, sample)
+    received: np.ndarray  # (coil, spoke, sample)
     trajectory: np.ndarray  # (spoke, sample, [kx, ky]); with kz for a koosh ball only
     times_s: np.ndarray  # (spoke,)
+    mixing: np.ndarray | None = None  # (virtual, coil)
+
+    @property
+    def kspace(self) -> np.ndarray:
+        """(virtual, spoke, sample), mixed anew each time: most of a gated lead-in is never needed, so choose first."""
+        return self.received if self.mixing is None else mix_coils(self.mixing, self.received)
 
     @property
     def steps(self) -> np.ndarray:
@@ -38,11 +44,15 @@ class Star:
         steps = self.steps
         return -np.sum(self.trajectory[:, 0] * steps, 1) / np.sum(steps**2, 1)
 
+    def mixed(self) -> "Star":
+        """Once and for all."""
+        return Star(self.kspace, self.trajectory, self.times_s)
+
     def spokes(self, which: np.ndarray | slice) -> "Star":
-        return Star(self.kspace[:, which], self.trajectory[which], self.times_s[which])
+        return Star(self.received[:, which], self.trajectory[which], self.times_s[which], self.mixing)
 
     def samples(self, which: slice) -> "Star":
-        return Star(self.kspace[..., which], self.trajectory[:, which], self.times_s)
+        return Star(self.received[..., which], self.trajectory[:, which], self.times_s, self.mixing)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +75,19 @@ class LeadIn:
 
     def spokes(self, chosen: Iterable[np.ndarray]) -> "LeadIn":
         """Keep the `chosen` spokes of each star."""
-        return replace(self, stars=[star.spokes(which) for star, which in zip(self.stars, chosen, strict=True)])
+        pairs = zip(self.stars, chosen, strict=True)
+        return replace(self, stars=list(in_threads(lambda pair: pair[0].spokes(pair[1]), pairs, threads())))
 
 
 def threads() -> int:
     """How many work on the prior. No result depends on it."""
     return min(allowed_threads(), MOST_THREADS)
+
+
+def mix_coils(matrix: np.ndarray, kspace: np.ndarray) -> np.ndarray:
+    """Apply a (virtual, coil) matrix to (..., coil, spoke, sample)."""
+    flat = kspace.astype(np.complex64, copy=False).reshape(*kspace.shape[:-2], -1)
+    return (matrix @ flat).reshape(*kspace.shape[:-3], len(matrix), *kspace.shape[-2:])
 
 
 def split(kspace: np.ndarray, trajectory: np.ndarray, times_s: np.ndarray, slices: int) -> LeadIn:

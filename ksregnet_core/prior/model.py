@@ -8,6 +8,7 @@ from ksregnet_core.encoding.density import radial_weights
 from ksregnet_core.encoding.finufft_backend import Finufft
 from ksregnet_core.geometry import Geometry
 from ksregnet_core.prior.delays import delayed
+from ksregnet_core.prior.lead_in import mix_coils
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +39,6 @@ class Prior:
         """The undersampled image (z, y, x) of compressed `kspace`, as bright as `image` whatever the spoke count."""
         weighted = kspace * radial_weights(trajectory)[..., None, :, :]
         return combine(Finufft(self.geometry.shape).aim(trajectory).adjoint(weighted), self.coil_maps)
-
-
-def mix_coils(matrix: np.ndarray, kspace: np.ndarray) -> np.ndarray:
-    """Apply a (virtual, coil) matrix to (..., coil, spoke, sample)."""
-    flat = kspace.astype(np.complex64, copy=False).reshape(*kspace.shape[:-2], -1)
-    return (matrix @ flat).reshape(*kspace.shape[:-3], len(matrix), *kspace.shape[-2:])
 
 
 def combine(coil_images: np.ndarray, coil_maps: np.ndarray | None) -> np.ndarray:

@@ -15,10 +15,10 @@ def noise_level(lead_in: LeadIn) -> float:
     coil sees in its quietest places is noise. If detail fills the whole field of view, this errs on the high side.
     """
     stride = 1 + sum(len(star.times_s) for star in lead_in.stars) // MOST_SPOKES
-    samples = lead_in.stars[0].kspace.shape[-1]
+    samples = lead_in.stars[0].trajectory.shape[1]
     length = max(samples // 8, 4)
     far_end = slice(length) if np.median(lead_in.stars[0].centres) > samples / 2 + 1 else slice(-length, None)
-    tails = np.concatenate([star.kspace[:, ::stride, far_end] for star in lead_in.stars], 1)
+    tails = np.concatenate([star.spokes(np.s_[::stride]).samples(far_end).kspace for star in lead_in.stars], 1)
     window = np.hanning(length + 2)[1:-1]
     power = abs(np.fft.fft(tails * window / np.linalg.norm(window))) ** 2
     typical = np.median(power, 1) / np.log(2)  # the mean of an exponential distribution, untouched by spikes

@@ -10,7 +10,7 @@ from ksregnet_core.geometry import Geometry, Shape, central
 from ksregnet_core.prior.delays import delayed, estimate_delays
 from ksregnet_core.prior.gating import end_exhale
 from ksregnet_core.prior.lead_in import LeadIn, Star, split
-from ksregnet_core.prior.model import Prior, mix_coils
+from ksregnet_core.prior.model import Prior
 from ksregnet_core.prior.noise import noise_level
 from ksregnet_core.prior.solver import NormalEquations
 from ksregnet_core.prior.survey import survey
@@ -32,7 +32,9 @@ def reconstruct_prior(
     """
     lead_in = split(kspace, trajectory, np.asarray(times_s, float), geometry.shape[0]).each(_usable)
     compression, scale = _compression(lead_in)
-    lead_in = lead_in.each(lambda star: replace(star, kspace=mix_coils(compression / scale, star.kspace)))
+    lead_in = lead_in.each(lambda star: replace(star, mixing=compression / scale))
+    if lead_in.axes == 3:  # a spoke along thick slices is needed whole even for a coarse image, so every step reads all
+        lead_in = lead_in.each(Star.mixed)
     noise = noise_level(lead_in) * scale
     delays = estimate_delays(lead_in)
     if delays is not None:
@@ -45,7 +47,7 @@ def reconstruct_prior(
     lead_in, gated = exhale or lead_in, exhale is not None
     iterations = GATED_ITERATIONS if gated and lead_in.axes == 2 else ITERATIONS
     equations = NormalEquations(lead_in, shape)
-    del lead_in, exhale  # the largest array, gone before the maps take its place
+    del lead_in, exhale  # a copy of the gated spokes, gone before the maps take its place
     grown = geometry.resized(shape)
     maps = coarse.coil_maps(grown) if len(compression) > 1 else None
     image = equations.image(maps, iterations) * scale

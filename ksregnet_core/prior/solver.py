@@ -6,7 +6,10 @@ each plane: those fit the processor's cache.
 """
 
 from collections.abc import Callable
-from itertools import product
+from functools import partial
+from itertools import islice, product
+from operator import call
+from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
@@ -22,6 +25,14 @@ CONVERGED = 1e-5  # of the first residual's power
 ALL = slice(None)
 
 
+class Sampling(NamedTuple):
+    """The samples of a star that a grid can hold."""
+
+    held: np.ndarray  # boolean (spoke × sample,)
+    points: np.ndarray  # (1, held sample, axis)
+    weights: np.ndarray  # (held sample,)
+
+
 class NormalEquations:
     """A lead-in, gridded onto `shape`. Samples beyond that grid's Nyquist limit are left out."""
 
@@ -34,14 +45,18 @@ class NormalEquations:
         self._to_planes = None if kz is None else _partition_encoding(kz, shape[0])
         self._thickness = 1.0 if lead_in.kz is None else float(np.diff(lead_in.kz).min(initial=1))
         self._parts = [slice(z, z + 1) for z in range(len(stars))] if lead_in.is_sliced else [ALL]  # that do not mix
-        self._threads, self._kernels = threads(), list[np.ndarray]()  # (y, x), one for each plane
+        self._threads = threads()
         alike = all(np.array_equal(star.trajectory, stars[0].trajectory) for star in stars[1:])
-        self._shared = self._sampling(stars[0]) if alike else None
-        depth = self._block[0]
-        self._gridded = np.empty((len(stars) * depth, len(stars[0].kspace), *shape[1:]), np.complex64)
-        for index, (images, kernels) in enumerate(in_threads(self._grid, stars, self._threads)):
+        copies = len(stars) if alike else 1
+        samplings = list(in_threads(self._sampling, stars[::copies], self._threads))
+        jobs = [partial(self._spectrum, sampling) for sampling in samplings]
+        jobs += [partial(self._grid, *pair) for pair in zip(stars, samplings * copies, strict=True)]
+        done = in_threads(call, jobs, self._threads)
+        self._kernels = [plane for spectrum in islice(done, len(samplings)) for plane in spectrum] * copies
+        depth, coils = self._block[0], len(stars[0].spokes(slice(1)).kspace)
+        self._gridded = np.empty((len(stars) * depth, coils, *shape[1:]), np.complex64)
+        for index, images in enumerate(done):
             self._gridded[index * depth : (index + 1) * depth] = images
-            self._kernels.extend(kernels)
         if lead_in.kz is not None:
             self._gridded = self._from_planes(self._gridded)
 
@@ -69,22 +84,24 @@ class NormalEquations:
 
         return _conjugate_gradients(blur, combine(self._gridded, coil_maps), iterations)
 
-    def _sampling(self, star: Star) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Which samples (spoke, sample) the grid holds, their weights, and the spectrum of their point spread."""
-        held = np.logical_and.reduce([abs(k) <= 0.5 for k in np.moveaxis(star.trajectory, -1, 0)])
-        weights = star_weights(star)[held] * self._thickness
-        spread = Finufft(self._padded).aim(star.trajectory[held][None]).adjoint(weights[None, None])
-        spectrum = fft.fftn(fft.ifftshift(spread.reshape(self._padded)), overwrite_x=True)
-        return held, weights, spectrum.real / len(spectrum)
+    def _sampling(self, star: Star) -> Sampling:
+        held = np.logical_and.reduce([abs(k) <= 0.5 for k in np.moveaxis(star.trajectory, -1, 0)]).ravel()
+        points = star.trajectory.reshape(1, len(held), -1).compress(held, 1)
+        return Sampling(held, points, star_weights(star).compress(held) * self._thickness)
 
-    def _grid(self, star: Star) -> tuple[np.ndarray, np.ndarray]:
-        """The star's coil images, and the spectrum of its point spread function."""
-        held, weights, kernels = self._shared or self._sampling(star)
+    def _spectrum(self, sampling: Sampling) -> np.ndarray:
+        """Of the point spread function: (plane, y, x)."""
+        spread = Finufft(self._padded).aim(sampling.points).adjoint(sampling.weights[None, None])
+        spectrum = fft.fftn(fft.ifftshift(spread.reshape(self._padded)), overwrite_x=True)
+        return spectrum.real / len(spectrum)
+
+    def _grid(self, star: Star, sampling: Sampling) -> np.ndarray:
+        """The star's images (z, coil, y, x)."""
         sharing = self._threads if star.trajectory.shape[-1] == 3 else 1  # a koosh ball is the only star
-        samples = star.kspace.reshape(len(star.kspace), -1).compress(held.ravel(), 1)
-        samples *= weights
-        images = Finufft(self._block, threads=sharing).aim(star.trajectory[held][None]).adjoint(samples[:, None])
-        return images.reshape(self._block[0], -1, *self._block[1:]), kernels
+        samples = star.kspace.reshape(-1, 1, len(sampling.held)).compress(sampling.held, 2)
+        samples *= sampling.weights
+        images = Finufft(self._block, threads=sharing).aim(sampling.points).adjoint(samples)
+        return images.reshape(self._block[0], -1, *self._block[1:])
 
     def _blur(self, image: np.ndarray, part: slice = ALL) -> np.ndarray:
         """Sample one coil's image (z, y, x), of the slices `part`, on all the spokes, and grid it again."""

@@ -1,6 +1,7 @@
 """A quick, coarse look at everything that the spokes cover: enough for coil maps, and to find the signal's extent."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
@@ -12,6 +13,7 @@ from ksregnet_core.prior.solver import NormalEquations
 
 VOXEL_MM = 6.0
 FEWEST_VOXELS = 32  # across the user's image, however small it is
+FEWEST_SLICES = 8  # that are kept of a stack
 ITERATIONS = 12
 SIGNAL = 0.1  # of the bright level: anything fainter may be a streak
 ABOVE_BACKGROUND = 4
@@ -48,19 +50,30 @@ class Survey:
 
 def survey(lead_in: LeadIn, geometry: Geometry, covered: Shape) -> Survey:
     """Reconstruct each coil over `covered` voxels of `geometry`, from the middle of each spoke."""
-    coarse, shape, spacing_mm = coarsened(lead_in, geometry, covered, VOXEL_MM)
-    return Survey(NormalEquations(coarse, shape).coil_images(ITERATIONS), spacing_mm)
+    return Coarse(lead_in, geometry, covered, VOXEL_MM).survey(ITERATIONS)
 
 
-def coarsened(lead_in: LeadIn, geometry: Geometry, covered: Shape, voxel_mm: float) -> tuple[LeadIn, Shape, np.ndarray]:
-    """The lead-in for voxels of about `voxel_mm`, how many of them span `covered`, and their spacing in mm."""
-    factors = np.maximum(
-        np.minimum(voxel_mm / np.array(geometry.spacing_mm), np.array(geometry.shape) / FEWEST_VOXELS), 1
-    )
-    factors[: 3 - lead_in.axes] = 1
-    z, y, x = np.ceil(covered / factors).astype(int).tolist()
-    coarse = lead_in.each(lambda star: _coarsened(star, factors[::-1][: lead_in.axes]))
-    return coarse, (z, y, x), factors * geometry.spacing_mm
+class Coarse:
+    """A lead-in for voxels of about `voxel_mm` that span `covered`. Of thin slices it keeps every second, or third."""
+
+    def __init__(self, lead_in: LeadIn, geometry: Geometry, covered: Shape, voxel_mm: float) -> None:
+        wanted = voxel_mm / np.array(geometry.spacing_mm)
+        factors = np.maximum(np.minimum(wanted, np.array(geometry.shape) / FEWEST_VOXELS), 1)
+        factors[: 3 - lead_in.axes] = 1
+        z, y, x = np.ceil(covered / factors).astype(int).tolist()
+        self._stars = list(range(len(lead_in.stars)))
+        if lead_in.is_sliced:
+            factors[0] = stride = max(int(min(wanted[0], z / FEWEST_SLICES)), 1)
+            self._stars = self._stars[z // 2 % stride :: stride]  # slice n // 2 is one, and stays slice n // 2
+            z = len(self._stars)
+        kept = replace(lead_in, stars=[lead_in.stars[index] for index in self._stars])
+        self._lead_in = kept.each(lambda star: _coarsened(star, factors[::-1][: lead_in.axes]))
+        self._shape, self._spacing_mm = (z, y, x), factors * geometry.spacing_mm
+
+    def survey(self, iterations: int, chosen: Sequence[np.ndarray] = ()) -> Survey:
+        """From all the spokes, or from those `chosen` of each star of the whole lead-in."""
+        lead_in = self._lead_in.spokes(chosen[index] for index in self._stars) if chosen else self._lead_in
+        return Survey(NormalEquations(lead_in, self._shape).coil_images(iterations), self._spacing_mm)
 
 
 def _coarsened(star: Star, factors: np.ndarray) -> Star:
