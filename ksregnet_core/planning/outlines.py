@@ -27,7 +27,7 @@ def area_vector(points: np.ndarray) -> np.ndarray:
     return np.cross(centred, np.roll(centred, -1, 0)).sum(0) / 2
 
 
-def plane_offsets(offsets_mm: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+def plane_offsets(offsets_mm: Sequence[float] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct planes among `offsets_mm`, in order, and the number of the plane on which each offset lies."""
     ordered = np.sort(offsets_mm)
     planes = ordered[np.r_[True, np.diff(ordered) > SAME_PLANE_MM]]

@@ -55,7 +55,7 @@ def seg_entries(dataset: Dataset, file: Path) -> list[Entry]:
     present = [set(np.unique(frame).tolist()) for frame in pixels] if label_map else []
 
     def holds(frame: int, number: int) -> bool:
-        return number in present[frame] if label_map else owners[frame] == number and marked(frame, number).any()
+        return number in present[frame] if label_map else bool(owners[frame] == number and marked(frame, number).any())
 
     background = {0, dataset.get("PixelPaddingValue") if label_map else 0}
     entries = []
