@@ -39,7 +39,7 @@ def train(
         int | None, typer.Option(min=32, help="KS-RegNet methods: learn from windows this wide. On a CPU, try 96.")
     ] = None,
     demodulate: Annotated[
-        bool, typer.Option(help="KS-RegNet methods: take the prior's phase out of the inputs, to learn much sooner.")
+        bool, typer.Option(help="KS-RegNet methods: take the prior's phase out of the inputs, to learn sooner.")
     ] = False,
     spokes: Annotated[
         list[int] | None, typer.Option(min=1, help="Spokes in a frame; repeat it for several. Default: the method's.")

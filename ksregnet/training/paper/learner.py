@@ -23,7 +23,7 @@ class PaperLearner:
 
     def __init__(self, recipe: Recipe, axes: int, device: torch.device) -> None:
         self.network, self._device = PaperNetwork(axes, recipe.method, recipe.demodulate).to(device), device
-        self.optimisers = [torch.optim.Adam(self.network.parameters(), FIRST_RATE, fused=True)]
+        self.optimisers = [torch.optim.Adam(self.network.parameters(), FIRST_RATE)]
         self._loss = torch.zeros((), device=device)
 
     def learn_from(self, views: Views, gridding: Gridding, kspace: Tensor, window: Tensor | float = 1.0) -> Lesson:
