@@ -9,14 +9,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle, islice
 from typing import ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from ksregnet.training.course import Lesson, gradients_of
 from ksregnet.training.iterated.optimiser import PEAK_RATE, Optimiser
+from ksregnet.training.kspace.mishaps import Scene, mishap, noisier
 from ksregnet.training.kspace.patient import Patient
-from ksregnet_core.methods.iterated.model import Anatomy, Measurement, view
+from ksregnet_core.methods.iterated.model import Measurement, view
 from ksregnet_core.methods.iterated.network import UpdateNetwork
 from ksregnet_core.methods.iterated.passes import Estimate, improve
 from ksregnet_core.motion.fields import jacobian, voxel_size
@@ -27,8 +29,10 @@ STRETCHES_AT_ONCE, PASSES_A_STEP = 4, 3
 STEPS_A_STRETCH = (4, 40)  # the fewest and the most
 COLD_PASSES = 6
 WARM_PASSES = {2: (1, 1, 1, 2), 1: (1, 2, 2, 3)}  # one is drawn. By `Splits.stride`: slow frames take more
-JOLTED_SHARE, JOLT_MM = 0.1, 4.0  # of the steps; the standard deviation of the body's new place along each axis
-NEAR_FOLD = 0.2  # of the Jacobian
+MISHAP_SHARE = 0.1  # of the steps
+NOISY_SHARE = 0.25  # of the stretches
+NEAR_FOLD, FOLD_WEIGHT = 0.4, 200  # a Jacobian below this counts so heavily as roughness
+CAUTION = 1.15  # the doubt that is taught, over the shipped network's
 
 
 class Pass(NamedTuple):
@@ -41,7 +45,7 @@ class IteratedOnSpokes:
     """A `Course`."""
 
     rate: ClassVar[float] = PEAK_RATE
-    weights: ClassVar[Mapping[str, float]] = {"kspace": 1, "roughness": 0.3, "doubt": 0.1, "correction": 1}
+    weights: ClassVar[Mapping[str, float]] = {"kspace": 1, "roughness": 0.3, "doubt": 0.3, "correction": 10}
 
     def __init__(self, patients: Sequence[Patient], device: torch.device) -> None:
         self.network = UpdateNetwork().to(device)
@@ -64,68 +68,65 @@ class IteratedOnSpokes:
         """One batch of stretches after another, a few passes at a time."""
         while True:
             patient, steps = dice.choice(self._patients), dice.randint(*STEPS_A_STRETCH)
-            anatomy, estimates = patient.anatomy, [patient.at_rest, patient.at_rest]
+            scene, estimates = Scene(patient.anatomy, patient.anatomy.table), [patient.at_rest, patient.at_rest]
             passes = self._passes(patient, dice)
             for _ in range(steps):
                 if not (taken := list(islice(passes, PASSES_A_STEP))):
                     break
-                if dice.random() < JOLTED_SHARE:
-                    anatomy, estimates = _jolted(patient, estimates, dice)
-                lesson, estimates = self._learn(patient, anatomy, estimates, taken)
+                if dice.random() < MISHAP_SHARE:
+                    scene = mishap(patient, dice)
+                    estimates = [
+                        x._replace(warped=warp(scene.seen.table, x.field, patient.grid.shape)) for x in estimates
+                    ]
+                lesson, estimates = self._learn(patient, scene, estimates, taken)
                 yield lesson
 
     def _passes(self, patient: Patient, dice: random.Random) -> Iterator[Pass]:
         """From a random frame for each of the batch, until one of them comes to the end of the scan."""
         splits, count = patient.splits, COLD_PASSES
+        noise, rng = dice.random() * (dice.random() < NOISY_SHARE), np.random.default_rng(dice.getrandbits(64))
         starts = (dice.randrange(len(splits.places)) for _ in range(patient.batch))
         for places in zip(*(splits.places[start :: splits.stride] for start in starts), strict=False):
-            shown, withheld = map(patient.measure, zip(*(splits[place] for place in places), strict=True))
+            frames, others = zip(*(splits[place] for place in places), strict=True)
+            shown = patient.measure([noisier(noise, rng, frame) for frame in frames] if noise else frames)
+            withheld = patient.measure(others)
             for done in range(count):
                 yield Pass(shown, withheld, self._flags[int(done == 0)])
             count = dice.choice(WARM_PASSES[splits.stride])
 
     def _learn(
-        self, patient: Patient, anatomy: Anatomy, estimates: list[Estimate], passes: list[Pass]
+        self, patient: Patient, scene: Scene, estimates: list[Estimate], passes: list[Pass]
     ) -> tuple[Lesson, list[Estimate]]:
         """The estimates, before and after, are the network's own and the shipped one's."""
         (own, shipped), terms = estimates, []
         for shown, withheld, fresh in passes:
             with torch.no_grad():
-                shipped = improve(patient.shipped, anatomy, shown, patient.aimed(shown), shipped, fresh)
-            own = improve(self.network, anatomy, shown, patient.aimed(shown), own, fresh)
-            terms.append(judge(patient, withheld, own, shipped))
+                shipped = improve(patient.shipped, scene.seen, shown, patient.aimed(shown), shipped, fresh)
+            own = improve(self.network, scene.seen, shown, patient.aimed(shown), own, fresh)
+            terms.append(judge(patient, scene, withheld, own, shipped))
         losses = {name: torch.stack([term[name] for term in terms]).mean() for name in self.weights}
         total = torch.stack([self.weights[name] * loss for name, loss in losses.items()]).sum()
         lesson = Lesson(gradients_of(total, self.network), losses)
         return lesson, tree_map(lambda x: x.detach().nan_to_num(0, 0, 0), [own, shipped])
 
 
-def judge(patient: Patient, withheld: Measurement, own: Estimate, shipped: Estimate) -> dict[str, Tensor]:
+def judge(patient: Patient, scene: Scene, withheld: Measurement, own: Estimate, shipped: Estimate) -> dict[str, Tensor]:
     """The losses of one pass. Fields are in their own voxels, and the doubt in working pixels."""
-    misfit = patient.misfit(own.warped, withheld)
-    slope = (misfit.gradient * own.warped).sum() / patient.batch
+    warped = warp(scene.table, own.field, patient.grid.shape)
+    misfit = patient.misfit(warped, withheld)
+    slope = (misfit.gradient * warped).sum() / patient.batch
     voxel = voxel_size(own.field.shape[2:], own.field.device)
     apart = ((own.field - shipped.field) / voxel).square().sum(1)
     bends = sum((own.field / voxel).diff(n=2, dim=axis).square().sum(1).mean() for axis in (3, 4))
     with torch.no_grad():  # the shipped network's error and image, as seen from this network's field
-        doubt = (shipped.doubt.exp() + apart.sqrt() * (own.warped.shape[-1] / own.field.shape[-1])).log()
+        doubt = CAUTION * shipped.doubt.exp().hypot(apart.sqrt() * (own.warped.shape[-1] / own.field.shape[-1]))
         ours, theirs = (view(patient.anatomy, estimate.warped).magnitude for estimate in (own, shipped))
         correction = shipped.correction + resize(theirs - ours, own.correction.shape[1:])
+    short = (doubt.log() - own.doubt).clamp(max=10)
     return {
         "kspace": misfit.value.mean() + slope - slope.detach(),  # its value, with its gradient
-        "roughness": bends + 100 * (NEAR_FOLD - jacobian(own.field)).relu().mean(),
-        "doubt": (own.doubt - doubt).square().mean(),
+        "roughness": bends + FOLD_WEIGHT * (NEAR_FOLD - jacobian(own.field)).relu().mean(),
+        "doubt": (short.exp() - short - 1).mean(),  # too little costs far more than too much
         "correction": (own.correction - correction).square().mean(),
         "departure": apart.mean(),
     }
-
-
-def _jolted(patient: Patient, estimates: list[Estimate], dice: random.Random) -> tuple[Anatomy, list[Estimate]]:
-    """Move the prior under the coils, which to the network is a patient who has shifted.
-
-    Without that, it would learn that nothing happens but this scan's breathing.
-    """
-    steps = [round(dice.gauss(0, 2 * JOLT_MM / patient.grid.pixel_mm)) for _ in "yx"]  # the table is twice as fine
-    table = patient.anatomy.table.roll(steps, (-2, -1))
-    moved = [each._replace(warped=warp(table, each.field, patient.grid.shape)) for each in estimates]
-    return patient.anatomy._replace(table=table), moved

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from scipy import stats
 
+from ksregnet.training.kspace.faults import Fault, faults_of
 from ksregnet.training.kspace.patient import Patient
 from ksregnet.training.kspace.scans import Frame, RadialScan
-from ksregnet_core.motion.filters import resize
 from ksregnet_core.motion.warping import warp
 from ksregnet_core.registration import Motion, Registration
 
@@ -22,8 +22,7 @@ STRETCHES = 16  # of the judged frames. Neighbouring frames are alike, so a stre
 CHANCE, LEAST_GAIN = 0.001, 0.005  # the one-sided level of the t-test; the least share by which the misfit must fall
 LEAST_TRUSTED, TRUST_SLACK = 0.5, 0.02  # shares of the frames: in all, and below the shipped weights'
 LEAST_ALARM = 0.9  # of the shipped weights' own, in each measure that trust takes from the network
-FAULT_FRAMES, FAULT_COST = 3, 3  # a faulty frame may take so many times as long as a clean one
-NOISE_GAIN, GHOST = 2.0, 0.15
+FAULT_FRAMES, FAULT_COST = 4, 2  # a faulty frame may take so many times as long as a clean one
 OUT_OF_TIME = "there was no time to judge them: raise --minutes"
 
 
@@ -41,6 +40,7 @@ def judge(scan: RadialScan, weights: Path, device: torch.device, deadline: float
         Registration(prior.image, prior.geometry.spacing_mm, prior.coil_maps, device=str(device), weights=each)
         for each in (None, weights)
     ]
+    faults = faults_of(prior)
     began, shown, gains, reasons = time.monotonic(), [], [], []
     for place in patient.splits.places[:: patient.splits.stride]:
         split = patient.splits[place]
@@ -50,12 +50,12 @@ def judge(scan: RadialScan, weights: Path, device: torch.device, deadline: float
         gains.append(before - after)
         reasons.append([motion.reason for motion in motions])
         a_frame_s = (time.monotonic() - began) / max(len(gains), FEWEST_FRAMES)  # the first ones, from cold, are slow
-        if time.monotonic() + a_frame_s * (1 + len(FAULTS) * FAULT_FRAMES * FAULT_COST) > deadline:
+        if time.monotonic() + a_frame_s * (1 + len(faults) * FAULT_FRAMES * FAULT_COST) > deadline:
             break
     if len(gains) < FEWEST_FRAMES:
         return Verdict(objection=OUT_OF_TIME)
     verdict = compare(gains)
-    objection = _distrust(reasons) or verdict.objection or _laxness(patient, pair, shown[-FAULT_FRAMES:], deadline)
+    objection = _distrust(reasons) or verdict.objection or _laxness(faults, pair, shown[-FAULT_FRAMES:], deadline)
     return verdict._replace(objection=objection)
 
 
@@ -83,36 +83,17 @@ def _distrust(reasons: list[list[str]]) -> str:
     return f"only {adapted:.0%} of the frames are trusted with them, since {reason}"
 
 
-def _noisy(kspace: np.ndarray) -> np.ndarray:
-    noise = np.random.default_rng(0).standard_normal((2, *kspace.shape))
-    return kspace + (noise[0] + 1j * noise[1]) * (NOISE_GAIN * np.median(abs(kspace)))
-
-
-def _ghosted(kspace: np.ndarray) -> np.ndarray:
-    """Conjugate spokes show the body upside down: detail that no motion explains."""
-    return kspace + GHOST * kspace.conj()
-
-
-FAULTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"no fault": np.asarray, "noise": _noisy, "a ghost": _ghosted}
-
-
-def _laxness(patient: Patient, pair: Sequence[Registration], frames: Sequence[Frame], deadline: float) -> str:
-    """The adapted network must raise as much alarm as the shipped one, wherever the frame as a whole is trusted."""
-    for name, spoil in FAULTS.items():
-        ratios = []
-        for kspace, trajectory in frames:
+def _laxness(faults: Sequence[Fault], pair: Sequence[Registration], frames: Sequence[Frame], deadline: float) -> str:
+    """A frame that is doubted as a whole has no say, since that doubt does not rest on the network's word."""
+    for fault in faults:
+        alarms = []
+        for frame in map(fault.spoil, frames):
             if time.monotonic() > deadline:
                 return OUT_OF_TIME
-            shipped, adapted = (registration.step(spoil(kspace), trajectory) for registration in pair)
-            if adapted.evidence is not None and shipped.evidence is not None:
-                ratios.append(_alarm(patient, adapted.evidence) / _alarm(patient, shipped.evidence))
-        if ratios and not (np.mean(ratios, 0) >= LEAST_ALARM).all():
-            return f"they would make trust laxer on frames with {name}"
+            motions = [registration.step(*frame) for registration in pair]
+            if all(motion.trusted for motion in motions):
+                alarms.append([fault.alarm(motion) for motion in motions])
+        shipped, adapted = np.sum(alarms, 0) if alarms else np.zeros(2)
+        if not np.all(adapted >= LEAST_ALARM * shipped):
+            return f"they would make trust laxer on frames with {fault.name}"
     return ""
-
-
-def _alarm(patient: Patient, evidence: torch.Tensor) -> np.ndarray:
-    """Over all the tissue: the size of the detail that motion does not explain, and the error that is expected."""
-    tissue = resize(patient.at_rest.warped[0].norm(dim=0) * patient.anatomy.shading[0], evidence.shape[1:])
-    unexplained, _, doubt = (evidence * tissue).sum((1, 2, 3)).tolist()
-    return np.array([math.sqrt(unexplained), doubt])
