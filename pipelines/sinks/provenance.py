@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from ksregnet_core.methods import LEARNED
 from pipelines.chain import Chain
 
 
@@ -14,7 +15,9 @@ def provenance(chain: Chain) -> dict[str, Any]:
     paths = paths_of(chain)
     hashes = {name: f"sha256:{sha256(path)}" for name, path in paths.items()}
     settings = chain.pipeline.values()
-    weights = sha256(paths.get("weights") or _shipped(settings["method"])) if "method" in settings else None
+    weights = (
+        sha256(paths.get("weights") or _shipped(settings["method"])) if settings.get("method") in LEARNED else None
+    )
     return {
         "version": version("ksregnet"),
         "weights_sha256": weights,
