@@ -14,9 +14,11 @@ from ksregnet_core.methods.terpstra.dautomap import Dautomap
 from ksregnet_core.methods.terpstra.flow import optical_flow
 from ksregnet_core.methods.terpstra.spynet import Spynet
 from ksregnet_core.methods.terpstra.two_steps import TwoSteps
+from ksregnet_core.motion.filters import blur
 
 NETWORKS = {"dautomap": Dautomap, "spynet": Spynet}
 SLICES_AT_ONCE = 4
+RIPPLE_PX = 2.0  # SPyNET's field ripples from pixel to pixel, which would fold it here and there
 
 
 class Parts(nn.ModuleDict):
@@ -29,7 +31,9 @@ class Parts(nn.ModuleDict):
         return _by_slices(partial(run, self["dautomap"]), gridded) if "dautomap" in self else gridded.abs()
 
     def estimate(self, reference: Tensor, frame: Tensor) -> Tensor:
-        return _by_slices(partial(run, self["spynet"]) if "spynet" in self else optical_flow, reference, frame)
+        if "spynet" not in self:
+            return _by_slices(optical_flow, reference, frame)
+        return blur(_by_slices(partial(run, self["spynet"]), reference, frame), RIPPLE_PX)
 
 
 def terpstra(
