@@ -118,6 +118,13 @@ def _stream(path: Path | str) -> Iterator[Message]:
                 yield message
 
 
+def bound_cache(file: h5py.File, size: int) -> None:
+    """Hold HDF5's cache of indexes and text to `size` bytes as they are stored. In memory they take many times that."""
+    cache = file.id.get_mdc_config()
+    cache.set_initial_size, cache.initial_size, cache.min_size, cache.max_size = True, *[size] * 3
+    file.id.set_mdc_config(cache)
+
+
 @contextmanager
 def _opened(path: Path | str) -> Iterator[h5py.File]:
     """The file, read-only. What HDF5 or NumPy make of a damaged one becomes an `InputError`."""
@@ -128,9 +135,7 @@ def _opened(path: Path | str) -> Iterator[h5py.File]:
         raise InputError(f"{path} is not an MRD file: it is not HDF5. A scanner's own format must be converted first")
     try:
         with h5py.File(path, "r") as file:
-            cache = file.id.get_mdc_config()
-            cache.set_initial_size, cache.initial_size, cache.min_size, cache.max_size = True, *[INDEX_BYTES] * 3
-            file.id.set_mdc_config(cache)
+            bound_cache(file, INDEX_BYTES)
             yield file
     except InputError:
         raise

@@ -13,10 +13,12 @@ from ismrmrd import hdf5
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.grids import check_free
 from ksregnet_core.formats.messages import Acquisition, Header, Image, Message, Waveform
+from ksregnet_core.formats.mrd_file import bound_cache
 
 GROUP = "dataset"
 BLOCK_BYTES = 8 * 2**20  # held back at most, since a write costs far more than the records in it
 CHUNK_BYTES = 2**15
+CACHE_BYTES = 2**18  # of indexes, and of each dataset's chunks: appending needs only the last
 
 
 class _Writer:
@@ -25,7 +27,8 @@ class _Writer:
     def __init__(self, path: Path | str | RawIOBase, overwrite: bool = False) -> None:
         if not isinstance(path, RawIOBase):
             check_free(path, overwrite)
-        self._file = h5py.File(path, "w" if overwrite else "x")
+        self._file = h5py.File(path, "w" if overwrite else "x", rdcc_nbytes=CACHE_BYTES)
+        bound_cache(self._file, CACHE_BYTES)
         self._group = self._file.create_group(GROUP)
         self._datasets: dict[str, h5py.Dataset] = {}
         self._written: dict[str, int] = {}

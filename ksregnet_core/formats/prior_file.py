@@ -18,6 +18,7 @@ from ksregnet_core.prior.model import Prior
 FORMAT, VERSION = "ksregnet prior", 1
 ARRAYS = ("image", "coil_maps", "compression", "delays", "whitening")
 SAME_PLACE_MM = 0.2
+LARGEST_GAIN = 1e18  # whose square single precision still holds
 SAME_NOISE = 2.0  # the most by which one mix of the coils can have grown noisier than another
 
 
@@ -142,6 +143,8 @@ def _check_parts(prior: Prior, asked: Geometry, arrays: dict[str, np.ndarray]) -
         "whitening": [(coils, coils)],
     }
     sound = all(array.shape in shapes[name] and np.isfinite(array).all() for name, array in arrays.items())
+    mixings = [arrays[name] for name in ("compression", "whitening") if name in arrays]
+    sound = sound and all(1 / LARGEST_GAIN < np.abs(mixing).max() < LARGEST_GAIN for mixing in mixings)
     placed = np.isfinite(prior.geometry.affine).all() and prior.image[prior.shown].shape == asked.shape
     if not (sound and placed and 0 <= prior.noise_level < np.inf):
         raise ValueError("the parts of the prior do not belong together")

@@ -16,6 +16,7 @@ from ksregnet_core.formats.images import to_image, turned_geometry
 from ksregnet_core.formats.messages import Image
 from ksregnet_core.formats.prior_file import VERSION, SavedPrior, from_parts, to_parts
 from ksregnet_core.geometry import Geometry
+from ksregnet_core.names import as_one_line
 from ksregnet_core.planning.structures import Structure
 
 CONTOURS, SAVED_PRIOR = "contours", "saved_prior"  # values of the meta attribute `content`
@@ -35,7 +36,7 @@ def contours_image(masks: Mapping[str, np.ndarray], geometry: Geometry, prior_id
 def contour_entries(image: Image) -> list[Entry]:
     """Each channel is read like a NIfTI file of that name: as one mask, or as a label map."""
     meta, geometry = image.meta, turned_geometry(image)
-    names = np.atleast_1d(meta.get("structures", [])).tolist()
+    names = [as_one_line(name or "") for name in np.atleast_1d(meta.get("structures", [])).tolist()]
     if len(names) != len(image.data) or not all(names):
         raise InputError(f"the contours in the stream have {len(image.data)} channels: `structures` must name each")
     drawn_on = frozenset([Series(str(meta["prior_id"]), geometry).uid] if "prior_id" in meta else [])
@@ -46,7 +47,7 @@ def contour_entries(image: Image) -> list[Entry]:
     return [
         replace(entry, draw=partial(drawn, entry))
         for name, values in zip(names, image.data, strict=True)
-        for entry in numbered_entries(values, geometry.affine, name.strip(), f"`{name}` in the stream")
+        for entry in numbered_entries(values, geometry.affine, name, f"`{name}` in the stream")
     ]
 
 
@@ -60,7 +61,8 @@ def saved_prior_image(saved: SavedPrior) -> Image:
 
 
 def read_saved_prior(image: Image) -> SavedPrior:
-    meta, data = image.meta, image.data.astype(np.complex64)
+    with np.errstate(invalid="ignore", over="ignore"):  # what is not finite is refused with the other parts
+        meta, data = image.meta, image.data.astype(np.complex64)
     if meta.get("version") != str(VERSION):
         raise InputError(f"the saved prior in the stream is not of version {VERSION}")
     try:
@@ -79,5 +81,5 @@ def _listed(matrix: np.ndarray) -> dict[str, Any]:
 
 def _array(parts: dict[str, Any]) -> np.ndarray:
     real = np.array(parts["real"], float)
-    with np.errstate(invalid="ignore"):  # what is not finite is refused with the other parts
+    with np.errstate(invalid="ignore"):
         return real + 1j * np.array(parts["imag"], float) if "imag" in parts else real

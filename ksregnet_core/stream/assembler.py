@@ -178,7 +178,8 @@ class Assembler:
         else:
             buffer = buffer.copy(self._order)
         data, times_s = buffer.data[:, : window.depth, :, self._samples], buffer.times_s[:, : window.depth]
-        trajectory = buffer.trajectory[:, : window.depth, self._samples] * self._unit.factors
+        with np.errstate(invalid="ignore", over="ignore"):  # what is not finite makes an untrusted frame, later
+            trajectory = buffer.trajectory[:, : window.depth, self._samples] * self._unit.factors
         timing = Timing(
             window.frame, float(times_s.mean()), float(times_s.max()), arrived_s, window.lost, readouts=times_s.size
         )

@@ -31,7 +31,8 @@ class NotRadial(ScanError):
 def stored_trajectories(spokes: Sequence[Acquisition]) -> np.ndarray | None:
     """Those that are finite and shaped like the first. None if the scan stores none, or only room for one."""
     stored = [spoke.trajectory[kept_samples(spoke.head), :3] for spoke in spokes]
-    alike = np.array([one for one in stored if one.shape == stored[0].shape], float)
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        alike = np.array([one for one in stored if one.shape == stored[0].shape], float)
     if alike.shape[1] < 2 or alike.shape[2] < 2 or not alike[..., :2].any():
         return None
     finite = np.isfinite(alike[..., :2]).all((1, 2))

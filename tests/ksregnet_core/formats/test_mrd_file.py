@@ -105,6 +105,22 @@ print(pages[3] - pages[1])
     assert int(subprocess.check_output([sys.executable, "-c", script, tmp_path / "scan.h5"])) * 4096 < 8 * wire.MIB
 
 
+def test_nor_for_each_image_that_is_written(tmp_path):
+    script = """
+import sys, numpy
+from ksregnet_core.formats import images, mrd_writers
+image, pages = images.to_image(numpy.ones((1, 16, 16)), images.Geometry((1, 16, 16), (1, 1, 1)), meta={"a": 1}), []
+with mrd_writers.ImageWriter(sys.argv[1]) as writer:
+    for _ in range(100):
+        for _ in range(100):
+            writer.write(image)
+        writer.flush()
+        pages.append(int(open("/proc/self/statm").read().split()[1]))
+print(pages[-1] - pages[9])
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", script, tmp_path / "images.h5"])) * 4096 < 3 * wire.MIB
+
+
 def test_two_scans_need_a_choice(tmp_path):
     path = write_with_ismrmrd(write_with_ismrmrd(tmp_path / "scan.h5", "one"), "two")
     with pytest.raises(InputError, match="`one`, `two`: say which"):
