@@ -29,6 +29,8 @@ def check(recipe: Recipe) -> None:
             f"the {recipe.method} method cannot learn from a radial scan, which has no reference images: "
             f"give it cines, or choose from {', '.join(METHODS)}"
         )
+    if recipe.demodulate and recipe.method == "iterated":
+        raise InputError("--demodulate does not apply to the iterated method")
     for flag, value in {"window": recipe.window, "phase-maps": recipe.phase_maps, "leave-out": recipe.left_out}.items():
         if value:
             raise InputError(f"--{flag} is for cines, and does not apply to a radial scan")

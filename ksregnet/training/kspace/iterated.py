@@ -31,7 +31,7 @@ COLD_PASSES = 6
 WARM_PASSES = {2: (1, 1, 1, 2), 1: (1, 2, 2, 3)}  # one is drawn. By `Splits.stride`: slow frames take more
 MISHAP_SHARE = 0.1  # of the steps
 NOISY_SHARE = 0.25  # of the stretches
-NEAR_FOLD, FOLD_WEIGHT = 0.4, 200  # a Jacobian below this counts so heavily as roughness
+NEAR_FOLD, FOLD_WEIGHT = 0.4, 5000  # a Jacobian below this counts so heavily as roughness
 CAUTION = 1.15  # the doubt that is taught, over the shipped network's
 
 
@@ -125,7 +125,7 @@ def judge(patient: Patient, scene: Scene, withheld: Measurement, own: Estimate, 
     short = (doubt.log() - own.doubt).clamp(max=10)
     return {
         "kspace": misfit.value.mean() + slope - slope.detach(),  # its value, with its gradient
-        "roughness": bends + FOLD_WEIGHT * (NEAR_FOLD - jacobian(own.field)).relu().mean(),
+        "roughness": bends + FOLD_WEIGHT * (NEAR_FOLD - jacobian(own.field)).relu().square().mean(),
         "doubt": (short.exp() - short - 1).mean(),  # too little costs far more than too much
         "correction": (own.correction - correction).square().mean(),
         "departure": apart.mean(),

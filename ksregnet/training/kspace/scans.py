@@ -19,6 +19,7 @@ from ksregnet_core.formats.mrd_file import read_header, read_scan
 from ksregnet_core.prior.model import Prior
 from ksregnet_core.settings import AccumulatorSettings, Settings
 from pipelines.chain import flow
+from simulators.sources import PHANTOM
 
 
 class Frame(NamedTuple):
@@ -48,6 +49,8 @@ class Sources:
         cls, data: Sequence[str], settings: Mapping[str, Any], group: str | None, seconds: float | None
     ) -> Self | None:
         """None if the data are cines."""
+        if missing := next((name for name in data if name != PHANTOM and not Path(name).exists()), None):
+            raise InputError(f"{missing}: no such file or folder")
         raw = [Path(name) for name in data if _is_raw(Path(name), group)]
         if not raw:
             asked = {**settings, "group": group, "scan_seconds": seconds}
@@ -55,8 +58,7 @@ class Sources:
                 raise InputError(f"--{name.replace('_', '-')} is for radial MRD files, and none is given")
             return None
         if other := next((name for name in data if Path(name) not in raw), None):
-            fault = "is not a radial MRD file" if Path(other).exists() else "does not exist"
-            raise InputError(f"{other} {fault}: train on radial scans or on cines, and not on both at once")
+            raise InputError(f"{other} is not a radial MRD file, as the rest are: train on those or on cines")
         if "stride" in settings:
             raise InputError("--stride does not apply to training, whose frames must share no spokes")
         return cls(raw, settings, group, seconds)
