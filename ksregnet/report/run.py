@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,8 @@ import numpy as np
 
 from ksregnet_core.errors import InputError
 from ksregnet_core.gating import scoring
-from pipelines.sinks.beam_log import read_decisions
+from ksregnet_core.gating.decision import Decision
+from pipelines.sinks.beam_log import each_decision
 from pipelines.sinks.rows import read_rows
 from pipelines.sinks.run_folder import BEAM, TRACK, read_record
 
@@ -74,13 +75,16 @@ class Run:
             Trace(name, np.array(centre), table[:, number, 5:], true[name](times_s) if name in true else None)
             for number, (name, centre) in enumerate(planned.items())
         ]
-        decisions = read_decisions(folder / BEAM) if (folder / BEAM).exists() else []
+
+        def decisions() -> Iterable[Decision]:
+            return each_decision(folder / BEAM) if (folder / BEAM).exists() else ()
+
         score = None
         if truth and scan.get("gate_target"):
             outside = truth.outside(scan["gate_margin_mm"], record["settings"]["gate_percent"] / 100)
-            score = scoring.score(decisions, outside)
-        spells = scoring.spells(decisions)
-        beam = spells, scoring.duty_cycle(decisions) if spells else None, score
+            score = scoring.score(list(decisions()), outside)
+        spells = scoring.spells(decisions())
+        beam = spells, scoring.duty_cycle(decisions()) if spells else None, score
         return cls(folder, record, frames, times_s, trusted == 1, compute_ms, age_ms, doubts, traces, *beam)
 
     @property

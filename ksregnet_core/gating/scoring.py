@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -30,11 +31,13 @@ class Score:
     on_while_inside: float | None  # of the fault-free time that it was inside
 
 
-def spells(decisions: Sequence[Decision]) -> list[Spell]:
+def spells(decisions: Iterable[Decision]) -> list[Spell]:
     """From the first decision to the last. An "on" counts for no longer than it was valid."""
     found: list[Spell] = []
-    starts = np.maximum.accumulate([decision.time_s for decision in decisions]).tolist()
-    for decision, start_s, stop_s in zip(decisions, starts, starts[1:], strict=False):
+    stop_s = -np.inf
+    for decision, following in pairwise(decisions):
+        start_s = max(stop_s, decision.time_s)
+        stop_s = max(start_s, following.time_s)
         lapse_s = min(max(decision.until_s, start_s), stop_s) if decision.beam else stop_s
         for spell in (Spell(start_s, lapse_s, decision.reason), Spell(lapse_s, stop_s, decision.lapse)):
             if spell.stop_s > spell.start_s:
@@ -43,7 +46,7 @@ def spells(decisions: Sequence[Decision]) -> list[Spell]:
     return found
 
 
-def duty_cycle(decisions: Sequence[Decision]) -> float:
+def duty_cycle(decisions: Iterable[Decision]) -> float:
     """The share of the time with the beam on."""
     found = spells(decisions)
     on_s = sum(spell.stop_s - spell.start_s for spell in found if not spell.reason)

@@ -1,5 +1,6 @@
 """beam.csv: a row for each decision, the holds between frames included."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from ksregnet_core.gating.decision import Decision
@@ -10,7 +11,12 @@ COLUMNS = ("time_s", "frame", "beam", "valid_ms", "target", "outside_percent", "
 
 def read_decisions(path: Path) -> list[Decision]:
     """All but their predicted positions, which are in track.csv."""
-    return [
+    return list(each_decision(path))
+
+
+def each_decision(path: Path) -> Iterator[Decision]:
+    """The same, one at a time: a long scan has very many."""
+    return (
         Decision(
             row["beam"] == "1",
             row["hold_reason"],
@@ -21,7 +27,7 @@ def read_decisions(path: Path) -> list[Decision]:
             outside=float(row["outside_percent"]) / 100 if row["outside_percent"] else None,
         )
         for row in read_rows(path, "target", "hold_reason")
-    ]
+    )
 
 
 class BeamLog(RowFile):
