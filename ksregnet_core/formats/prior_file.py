@@ -115,6 +115,9 @@ def from_parts(facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> SavedPri
     geometry = Geometry(**{name: tuple(vector) for name, vector in facts["geometry"].items()})
     if not (np.abs(np.array(astuple(geometry), float).reshape(6, 3)) < FURTHEST_MM).all():
         raise ValueError("the prior lies nowhere")
+    kinds: dict[str, Any] = {"gated": bool, "conjugate": bool, "frame_of_reference": str | None}
+    if not all(isinstance(facts[name], kind) for name, kind in kinds.items()):
+        raise TypeError("a fact is of the wrong kind")
     asked = geometry.resized(tuple(facts["shown_shape"]))
     prior = Prior(
         image=arrays["image"],
