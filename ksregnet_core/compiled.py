@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from numba.extending import overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _ARITHMETIC: dict[str, Any] = {"fastmath": {"contract", "nsz", "reassoc", "arcp"}, "error_model": "numpy"}
+_INLINED: Any = _ARITHMETIC | {"forceinline": True}
 
 
 def loop(signature: str, *uses: ModuleType) -> Callable[[Function], Function]:
@@ -24,14 +25,14 @@ def loop(signature: str, *uses: ModuleType) -> Callable[[Function], Function]:
 
     def compiled(function: Function) -> Function:
         function.__qualname__ += f"_{stamp:x}"  # Numba's cache notices changes to the function's own file only
-        return njit(signature, cache=True, nogil=True, **_ARITHMETIC)(function)
+        return cast(Function, njit(signature, cache=True, nogil=True, **_ARITHMETIC)(function))
 
     return compiled
 
 
 def formula(function: Function) -> Function:
     """Loops may call it too. It takes arithmetic, `single`, and torch's clamp, sqrt, rsqrt and sigmoid."""
-    return register_jitable(forceinline=True, **_ARITHMETIC)(function)
+    return register_jitable(**_INLINED)(function)
 
 
 def single(number: float) -> float:
@@ -40,7 +41,7 @@ def single(number: float) -> float:
 
 
 def _in_loops(function: Callable[..., Any], instead: Callable[..., Any]) -> None:
-    overload(function, jit_options={"forceinline": True, **_ARITHMETIC}, strict=False)(lambda *_: instead)
+    overload(function, jit_options=_INLINED, strict=False)(lambda *_: instead)
 
 
 def _sigmoid(x: Any) -> Any:

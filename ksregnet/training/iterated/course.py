@@ -15,7 +15,7 @@ from ksregnet.training.course import Lesson, Recipe
 from ksregnet.training.iterated.bank import Bank
 from ksregnet.training.iterated.episodes import Episode, Protocol, Truth
 from ksregnet.training.iterated.losses import WEIGHTS, Losses, judge
-from ksregnet.training.iterated.optimiser import Optimiser
+from ksregnet.training.iterated.optimiser import PEAK_RATE, REFINING_RATE, Optimiser
 from ksregnet_core.encoding.torch_backends import fastest
 from ksregnet_core.errors import InputError
 from ksregnet_core.graphs import Replayed
@@ -29,6 +29,7 @@ PROTOCOLS = (
     ((1, 96, 96), 1, 5, 2),
     ((1, 128, 112), 1, 13, 2),
     ((1, 80, 96), 1, 16, 2),
+    ((1, 80, 80), 1, 34, 1),
     ((1, 96, 112), 4, 7, 2),
     ((6, 80, 80), 1, 5, 4),
     ((8, 112, 112), 1, 5, 2),
@@ -58,7 +59,7 @@ class IteratedCourse:
                 "the iterated method draws its own spokes, phase and slices: drop --spokes, --phase-maps, --3d"
             )
         self.network = UpdateNetwork().to(device)
-        self._optimiser = Optimiser(self.network)
+        self._optimiser = Optimiser(self.network, REFINING_RATE if recipe.start else PEAK_RATE)
         self.optimisers = self._optimiser.parts
         self._bank, voxels = Bank(cines, recipe.abdomens, device), (recipe.slices or SLICES) * 128**2
         self._protocols = [

@@ -8,6 +8,7 @@ from torch import Tensor
 from ksregnet.training.iterated.bank import ABDOMEN, CINE, PAIR, SIDE, Bank
 from ksregnet.training.iterated.chance import Chance
 from ksregnet.training.iterated.movement import Movement
+from ksregnet.training.iterated.unrest import Unrest, saturation
 from ksregnet_core.encoding.density import radial_weights
 from ksregnet_core.encoding.torch_backends import fastest
 from ksregnet_core.encoding.trajectories import GOLDEN_ANGLE, golden_angle
@@ -73,8 +74,8 @@ class Episode:
         self._phase = torch.where(self._beating, later, self._phase)
         field, as_seen, sweep = self._movement.advance()
         image, contour = self._read(rows, columns, as_seen)
-        signal = self._signal(self._restless(image), self._shading) / self._brightness[:, None, None, None]
-        measured = self._measure(signal * (1 + 0.1j * self._unrest * chance.smooth(30)), sweep)
+        signal = self._signal(self._unrest.disturb(image), self._shading) / self._brightness[:, None, None, None]
+        measured = self._measure(signal * (1 + 0.1j * self._unrest.level * chance.smooth(30)), sweep)
         image, coarse = signal.abs() * self.anatomy.shading, (slices, rows // 2, columns // 2)
         down, right = slopes(image)
         return measured, Truth(
@@ -116,8 +117,10 @@ class Episode:
         """Contrast, shading, phase, coils, the field of view, noise and the number of spokes."""
         chance, protocol = self._chance, self.protocol
         self._gamma, self._tissue_phase = chance.uniform(0.6, 1.2), chance.normal() * chance.sometimes(0.5)
-        self._shading = torch.exp(chance.uniform(0, 0.4) * chance.smooth(32))
-        self._unrest, self._lasting = chance.uniform() ** 2, chance.smooth(5)
+        # A volume takes a heartbeat or so to measure, shows its vessels' course, and has no slice crossing it.
+        one_slice = ~self._beating & (protocol.shape[0] == 1)
+        self._shading = torch.exp(chance.uniform(0, 0.4) * chance.smooth(32)) * (1 - one_slice * saturation(chance))
+        self._unrest = Unrest(chance, one_slice)
         y, x = (centres(count, chance.device) for count in protocol.shape[1:])
         covered = [(chance.uniform(0.75, 1.6) - at.abs()).mul(len(at) / 2).clamp(0, 1) for at in (y, x)]
         coils = torch.complex(*chance.smooth(40, 2, protocol.coils)).movedim(0, 2)
@@ -135,13 +138,6 @@ class Episode:
     def _signal(self, image: Tensor, shading: Tensor) -> Tensor:
         magnitude = (image.clamp(min=0) + 0.01) ** self._gamma - 0.01**self._gamma
         return torch.polar(magnitude * shading, self._tissue_phase * magnitude)
-
-    def _restless(self, image: Tensor) -> Tensor:
-        """Changes that are not motion: vessels pulse, brightness sways, and patches come and go."""
-        chance = self._chance
-        pulse = 0.3 * (chance.smooth(5) + self._lasting) * (image - blur(image, 2.0))
-        patches = (chance.smooth(4).abs() - 2.2).clamp(min=0) * chance.normal() + 0.05 * chance.smooth(16)
-        return image + self._unrest * (pulse + patches * image)
 
     def _measure(self, signal: Tensor, sweep: Tensor) -> Measurement:
         """The tissue moves by `sweep` between the first spoke and the last."""

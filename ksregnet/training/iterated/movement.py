@@ -18,8 +18,8 @@ class Movement:
         self._patterns = torch.stack(
             [
                 _breathing(chance, cavity) * chance.uniform() ** 0.6 * DEEPEST_BREATH_PX,
-                (chance.smooth(20, 3) + 0.3 * chance.smooth(8, 3)) * chance.log_uniform(0.05, 1.5),
-                _beat(chance, slice_px) * chance.uniform(0, 4) * chance.sometimes(0.5),
+                (chance.smooth(20, 3) + 0.2 * chance.smooth(8, 3)) * chance.log_uniform(0.05, 1.5),
+                _beat(chance, slice_px) * chance.uniform(0, 4) * chance.sometimes(0.35),
                 chance.normal(3).expand(-1, -1, *chance.shape) * chance.uniform(0, 5) * chance.sometimes(0.12),
             ]
         )

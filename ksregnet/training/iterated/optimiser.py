@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 PEAK_RATE, WARM_UP, DECAY_FROM = 1.5e-3, 0.005, 0.25  # the last two are shares of the run
+REFINING_RATE = 1e-4  # the peak for trained weights, which the full rate would scatter
 OUTER_LAYERS = ("in_plane", "through_plane", "context", "head")
 
 

@@ -129,7 +129,7 @@ def describe_images(
 
 @loop(f"{IMAGES}({IMAGES}, f4[::1], {FILTER}, f4, f4, {NETWORK_ARRAY})", *USES)
 def describe_velocity(
-    velocity: np.ndarray, voxel: np.ndarray, blur: Filter, fresh: np.float32, streaks: np.float32, out: np.ndarray
+    velocity: np.ndarray, voxel: np.ndarray, blur: Filter, fresh: float, streaks: float, out: np.ndarray
 ) -> np.ndarray:
     """Write the network's context into `out`. Returns the roughness, in field voxels."""
     axes, slabs, rows, columns = velocity.shape
