@@ -43,7 +43,7 @@ class PaperOnSpokes(PaperLearner):
     def lesson(self, done: float) -> Lesson:
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
         prior, maps, kspace, trajectory = draw(
-            self._scans[rng.integers(len(self._scans))], self._size, rng, self._device
+            self._scans[int(rng.integers(len(self._scans)))], self._size, rng, self._device
         )
         batch, slices, rows, columns = prior.shape
         gridding = aim_with_pipe(Gridding((batch * slices, rows, columns), maps), trajectory)

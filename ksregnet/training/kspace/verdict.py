@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ CHANCE, LEAST_GAIN = 0.001, 0.005  # the one-sided level of the t-test; the leas
 LEAST_TRUSTED, TRUST_SLACK = 0.5, 0.02  # shares of the frames: in all, and below the shipped weights'
 LEAST_ALARM = 0.9  # of the shipped weights' own, in each measure that trust takes from the network
 FAULT_FRAMES, FAULT_COST = 4, 2  # a faulty frame may take so many times as long as a clean one
+FRAMES_AN_EXCERPT, MOST_EXCERPTS = 40, 5  # faults are tried once for every so many frames
 OUT_OF_TIME = "there was no time to judge them: raise --minutes"
 
 
@@ -50,12 +52,15 @@ def judge(scan: RadialScan, weights: Path, device: torch.device, deadline: float
         gains.append(before - after)
         reasons.append([motion.reason for motion in motions])
         a_frame_s = (time.monotonic() - began) / max(len(gains), FEWEST_FRAMES)  # the first ones, from cold, are slow
-        if time.monotonic() + a_frame_s * (1 + len(faults) * FAULT_FRAMES * FAULT_COST) > deadline:
+        if (
+            time.monotonic() + a_frame_s * (1 + len(_excerpts(shown)) * len(faults) * FAULT_FRAMES * FAULT_COST)
+            > deadline
+        ):
             break
     if len(gains) < FEWEST_FRAMES:
         return Verdict(objection=OUT_OF_TIME)
     verdict = compare(gains)
-    objection = _distrust(reasons) or verdict.objection or _laxness(faults, pair, shown[-FAULT_FRAMES:], deadline)
+    objection = _distrust(reasons) or verdict.objection or _laxness(faults, pair, shown, deadline)
     return verdict._replace(objection=objection)
 
 
@@ -83,17 +88,24 @@ def _distrust(reasons: list[list[str]]) -> str:
     return f"only {adapted:.0%} of the frames are trusted with them, since {reason}"
 
 
-def _laxness(faults: Sequence[Fault], pair: Sequence[Registration], frames: Sequence[Frame], deadline: float) -> str:
+def _excerpts(shown: Sequence[Frame]) -> list[Sequence[Frame]]:
+    """Runs of frames to repeat with each fault, from the last backwards."""
+    apart = max(FRAMES_AN_EXCERPT, math.ceil(len(shown) / MOST_EXCERPTS))
+    return [shown[end - FAULT_FRAMES : end] for end in range(len(shown), FAULT_FRAMES - 1, -apart)]
+
+
+def _laxness(faults: Sequence[Fault], pair: Sequence[Registration], shown: Sequence[Frame], deadline: float) -> str:
     """A frame that is doubted as a whole has no say, since that doubt does not rest on the network's word."""
-    for fault in faults:
-        alarms = []
-        for frame in map(fault.spoil, frames):
+    alarms = defaultdict(list)
+    for excerpt, fault in product(_excerpts(shown), faults):
+        for frame in map(fault.spoil, excerpt):
             if time.monotonic() > deadline:
                 return OUT_OF_TIME
             motions = [registration.step(*frame) for registration in pair]
             if all(motion.trusted for motion in motions):
-                alarms.append([fault.alarm(motion) for motion in motions])
-        shipped, adapted = np.sum(alarms, 0) if alarms else np.zeros(2)
+                alarms[fault.name].append([fault.alarm(motion) for motion in motions])
+    for name, raised in alarms.items():
+        shipped, adapted = np.sum(raised, 0)
         if not np.all(adapted >= LEAST_ALARM * shipped):
-            return f"they would make trust laxer on frames with {fault.name}"
+            return f"they would make trust laxer on frames with {name}"
     return ""
