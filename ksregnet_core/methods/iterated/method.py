@@ -31,7 +31,8 @@ from ksregnet_core.motion.fields import components
 from ksregnet_core.motion.filters import blur, resize
 
 WARM_PASSES, COLD_PASSES = (1, 5), (8, 12)  # the fewest and the most
-SETTLED_MM = 1.5  # a pass that moves no patch of tissue further than this is the last
+# By the number of axes: a pass that moves no patch of tissue further is the last. Along z, passes converge slowly.
+SETTLED_MM = {2: 1.5, 3: 0.6}
 PATCH = 4  # field voxels
 VIRTUAL_COILS = {2: (3, 6), 3: (2, 6)}  # the fewest and the most, by the number of axes
 SEEN_TISSUE, SEEN_POWER = 0.95, 0.5  # that share of the tissue keeps this share of its signal power
@@ -86,7 +87,7 @@ class Iterated:
         estimate, (fewest, most) = start or self._at_rest, WARM_PASSES if start else COLD_PASSES
         for done in range(most):
             estimate, moved_mm = one_pass(measured, estimate, self._flags[int(done == 0)])
-            if done + 1 >= fewest and not moved_mm > SETTLED_MM:
+            if done + 1 >= fewest and not moved_mm > SETTLED_MM[estimate.field.shape[1]]:
                 break
         sizes, evidence = assess(measured, estimate)
         deformation = Deformation(estimate.velocity, estimate.field, SQUARINGS, self._grid.box)

@@ -14,6 +14,7 @@ from ksregnet_core.motion.filters import along_axes, interpolation
 from ksregnet_core.motion.warping import Box, Grid
 
 PIXEL_MM, SLAB_MM = 2.7, 6.0
+FINEST_MM, SLICE_PIXELS = 2.2, 128**2  # a single small slice gets finer pixels, for the time that a usual one takes
 FEWEST_PIXELS, MOST_PIXELS = 64, 256  # along the longer side
 PASSBAND = 0.25  # cycles per working pixel; from there the spectrum tapers to nothing at 0.5
 KERNEL_REACH = 8  # working pixels
@@ -42,12 +43,14 @@ def band_limiting(count: int, spacing: float, at: Tensor) -> tuple[Tensor, Tenso
 
 
 class WorkingGrid:
-    """Square pixels of about 2.7 mm about the prior's voxel n // 2, on the prior's own slices."""
+    """Square pixels of about 2.2 to 2.7 mm around the prior's voxel n // 2, on the prior's own slices."""
 
     def __init__(self, shape: Shape, spacing_mm: Vector) -> None:
         extent = np.multiply(shape, spacing_mm)
         longest = extent[1:].max()
-        self.pixel_mm = longest / np.clip(round(longest / PIXEL_MM / COARSEST) * COARSEST, FEWEST_PIXELS, MOST_PIXELS)
+        affordable = math.sqrt(extent[1] * extent[2] / SLICE_PIXELS) if shape[0] == 1 else PIXEL_MM
+        wanted = min(PIXEL_MM, max(affordable, FINEST_MM, min(spacing_mm[1:])))
+        self.pixel_mm = longest / np.clip(round(longest / wanted / COARSEST) * COARSEST, FEWEST_PIXELS, MOST_PIXELS)
         rows, columns = (max(2, math.ceil(side / self.pixel_mm / COARSEST - 1e-6)) * COARSEST for side in extent[1:])
         self.shape = (shape[0], rows, columns)
         self.slabs = min(shape[0], max(2, round(shape[0] / max(1, round(SLAB_MM / spacing_mm[0])))))
