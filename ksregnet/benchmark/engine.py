@@ -11,13 +11,16 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ksregnet_core.geometry import Vector
 from pipelines.threads import sleep_when_idle, use_threads
 from simulators.phantom import PhantomScan
+
+if TYPE_CHECKING:
+    from ksregnet.benchmark.floor import Floor
 
 DISTINCT_FRAMES, PAPER_FRAMES, WARM_UP = 12, 5, 3
 SLAB_MM = 96
@@ -55,6 +58,7 @@ class Timing:
     position_ms: tuple[float, float]
     image_ms: tuple[float, float]
     stages_ms: dict[str, float]  # empty on a GPU, where a whole frame is one launch
+    floor: "Floor | None"  # the same
     peak_mb: float  # of the process: libraries and input arrays included
     device: str
 
@@ -92,9 +96,20 @@ def _time(exam: Exam, method: str, frames: int, device: str, threads: int | None
 
     times = np.array(list(_steps(tracker, exam, WARM_UP + frames)))[WARM_UP:]
     position_ms, image_ms = np.percentile(times, [50, 99], axis=0).T.tolist()
-    stages = _stages(tracker, exam, image_ms[0]) if method == "iterated" and on.type == "cpu" else {}
+    peak, split = peak_mb(), method == "iterated" and on.type == "cpu"
+    stages, least = (_stages(tracker, exam, image_ms[0]), _floor(exam)) if split else ({}, None)
     where = torch.cuda.get_device_name(on) if on.type == "cuda" else f"CPU, {threads} thread{'s' * (threads > 1)}"
-    return Timing(tuple(position_ms), tuple(image_ms), stages, peak_mb(), where)
+    return Timing(tuple(position_ms), tuple(image_ms), stages, least, peak, where)
+
+
+def _floor(exam: Exam) -> "Floor":
+    import torch
+
+    from ksregnet.benchmark.floor import floor
+    from ksregnet_core.methods.iterated.method import Iterated
+
+    prior, maps = (torch.from_numpy(x.astype(np.complex64)) for x in (exam.prior, exam.coil_maps))
+    return floor(Iterated(prior, exam.spacing_mm, maps, None), exam.frames, prior.real.nbytes)
 
 
 def _steps(tracker: Any, exam: Exam, count: int) -> Iterator[tuple[float, float]]:

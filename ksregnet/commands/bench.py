@@ -103,6 +103,10 @@ def _engine(
             print(f"  {name:9} position {position}   image {image}   peak memory {timing.peak_mb:5.0f} MB")
         split = "".join(f"; {stage} {ms:.2f}" for stage, ms in ours.stages_ms.items())
         print(f"  {paper.image_ms[0] / ours.image_ms[0]:.1f} times faster{split}", flush=True)
+        if ours.floor:
+            passes, parts_ms = ours.floor
+            least, split = sum(parts_ms.values()), "".join(f"; {part} {ms:.2f}" for part, ms in parts_ms.items())
+            print(f"  {ours.image_ms[0] / least:.1f} times the floor of {least:.2f}, for {passes:g} passes{split}")
 
 
 def _interfaces(matrix: int, coils: int, spokes: int, frames: int, device: str, others: list[str]) -> None:
