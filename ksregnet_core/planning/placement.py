@@ -11,11 +11,13 @@ from scipy import ndimage
 
 from ksregnet_core.errors import InputError
 from ksregnet_core.geometry import Geometry
+from ksregnet_core.metrics import centre_mm
 from ksregnet_core.planning.structures import Structure
 
 LEAST_INSIDE = 0.5  # share of a structure that must lie in the field of view
 ROUNDING = 0.01  # voxels, and shares of one: what an affine in single precision can be off by
 MAX_SAMPLES = 32  # along one axis of one of the scan's voxels
+SAME_VOLUME, SAME_CENTRE = 0.02, 0.02  # a share, and voxels: a threshold that is so close is kept
 CENTRING_STEPS, TIE_BREAK = 24, 0.2
 SAME_PLANE_DEGREES = 5
 BLOCK_VOXELS = 2**18
@@ -120,10 +122,18 @@ def _coverage(mask: np.ndarray, from_scan: np.ndarray, low: np.ndarray, high: np
 
 
 def _rounded(coverage: np.ndarray) -> np.ndarray:
-    """The mask with the volume and the centre of `coverage`.
+    """The mask with the volume and the centre of `coverage`: the voxels that are mostly covered, if those have them."""
+    mostly, voxel = coverage > 0.5, np.ones(3)
+    if abs(mostly.sum() / coverage.sum() - 1) > SAME_VOLUME:
+        return _balanced(coverage)
+    apart = np.linalg.norm(centre_mm(mostly, voxel) - centre_mm(coverage, voxel))
+    return mostly if apart <= SAME_CENTRE else _balanced(coverage)
 
-    A threshold would shift a structure by up to half a voxel and lose a thin one. Instead, the partly covered voxels
-    are ranked by a smoothed coverage, which is slid until the best of them balance.
+
+def _balanced(coverage: np.ndarray) -> np.ndarray:
+    """For where a threshold would shift a structure, by up to half a voxel, or lose a thin one.
+
+    The partly covered voxels are ranked by their coverage and a smoothed copy, which is slid until the best balance.
     """
     mask = coverage > 1 - ROUNDING
     edge = np.argwhere((coverage > ROUNDING) & ~mask)
@@ -137,9 +147,10 @@ def _rounded(coverage: np.ndarray) -> np.ndarray:
     smooth = ndimage.gaussian_filter(coverage, 0.7, mode="nearest")
     spread = np.square(edge - wanted).sum(1)
     tie_break = TIE_BREAK * spread / (spread.max() or 1)  # or a flat face would be taken or left as one
+    own = (shares - smooth[tuple(edge.T)]) / 2 - tie_break  # the smoothed copy alone would fill gaps and cut corners
     shift, trials = np.zeros(3), []
     for step in range(CENTRING_STEPS):
-        ranks = ndimage.map_coordinates(smooth, (edge - shift).T, order=1, mode="nearest") - tie_break
+        ranks = ndimage.map_coordinates(smooth, (edge - shift).T, order=1, mode="nearest") + own
         chosen = edge[np.argsort(-ranks, kind="stable")[:count]]
         error = (wanted - chosen.mean(0)) * count / volume
         trials.append((float(np.linalg.norm(error)), chosen))

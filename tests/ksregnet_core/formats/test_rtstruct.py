@@ -207,6 +207,17 @@ def test_any_mask_survives_our_rtstruct(tmp_path_factory, seed, slices, hand):
     assert np.array_equal(place_contours(read_contours(path), geometry)["=1+1 <b> 肝"], mask)
 
 
+def test_outlines_too_large_to_draw_on_the_voxels_own_edges_come_back_too(tmp_path):
+    geometry, rng = Geometry((6, 80, 80), (6.0, 4.8, 4.8)), np.random.default_rng(0)
+    lace = rng.random((6, 40, 40)).repeat(2, 1).repeat(2, 2) < 0.6
+    lace[:, 1::7] = False
+    z, y, x = np.indices(geometry.shape)
+    masks = {"lace": lace, "ball": np.hypot(np.hypot(y - 30.3, x - 41.4), z - 2.6) < 3.7}
+    write_contours(tmp_path / "RS.dcm", masks, Series("id", geometry))
+    back = place_contours(read_contours(tmp_path / "RS.dcm"), geometry)
+    assert np.array_equal(back["ball"], masks["ball"]) and dice(back["lace"], lace) > 0.998
+
+
 def test_a_sphere():
     mask = place_contours({"seed": sphere([3.3, -7.1, 5], 10)}, VOLUME)["seed"]
     assert mask.sum() * 3 * 1.5**2 == pytest.approx(4189, rel=0.01)
