@@ -2,18 +2,17 @@
 
 import csv
 import re
-from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from ksregnet_core import limits
-from ksregnet_core.errors import InputError
+from ksregnet_core.errors import InputError, nearest, quoted
+from ksregnet_core.methods import METHODS
 
 MOST_SPOKES = limits.SPOKES.most
-LONGEST_QUOTE = 60  # characters of what was typed, in an error
 LARGEST_RADIUS_MM = 200
 ExtraImage = Literal["undersampled", "field", "coil_maps"]
 
@@ -154,7 +153,6 @@ class RegistrationSettings(Settings):
     @field_validator("method")
     @classmethod
     def _known(cls, method: str) -> str:
-        from ksregnet_core.methods import METHODS
 
         if method not in METHODS:
             raise ValueError(f"there is no such method{nearest(method, METHODS)}")
@@ -212,17 +210,6 @@ class PropagationSettings(Settings):
 
 
 GROUPS = (AccumulatorSettings, RegistrationSettings, PropagationSettings, ChainSettings)
-
-
-def nearest(name: str, valid: Iterable[str]) -> str:
-    """The end of a complaint about a misspelt name."""
-    matches = get_close_matches(name[:LONGEST_QUOTE].lower(), list(valid), 1, 0)
-    return "".join(f"; the nearest is {match!r}" for match in matches)
-
-
-def quoted(typed: object) -> str:
-    """What was typed, for an error."""
-    return repr(f"{typed[:LONGEST_QUOTE]}..." if isinstance(typed, str) and len(typed) > LONGEST_QUOTE else typed)
 
 
 def _choices(kind: Any) -> list[str]:

@@ -10,8 +10,8 @@ from xml.etree.ElementTree import Element
 from gadgets.gadget import Gadget
 from gadgets.registry import GADGETS, find_gadget, gadget_names
 from ksregnet_core import limits
-from ksregnet_core.errors import InputError, printable
-from ksregnet_core.settings import ChainSettings, SettingError, Settings, nearest, quoted
+from ksregnet_core.errors import InputError, nearest, printable, quoted
+from ksregnet_core.settings import ChainSettings, SettingError, Settings
 from pipelines.xml_tree import expect, fault, parse_tree, text_of
 
 SHIPPED = Path(__file__).parent

@@ -5,8 +5,7 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from ksregnet_core import limits
-from ksregnet_core.errors import InputError
-from ksregnet_core.settings import nearest, quoted
+from ksregnet_core.errors import InputError, nearest, quoted
 
 LINE = " line"  # the attribute in which an element keeps its line number; no XML name can clash with it
 

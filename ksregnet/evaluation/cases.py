@@ -111,8 +111,7 @@ def _labelled(cine: SubjectCine, given: Path, labels: Path | None, structure: st
         truths = stored_truths(cine, cine.source)
     elif labels:
         within = cine.source.parent.relative_to(given) if cine.source != given else Path()
-        name = cine.source.resolve().name if cine.source.is_dir() else Path(cine.source.name.removesuffix(".gz")).stem
-        truths = filed_truths(cine, labels / within / name, structure)
+        truths = filed_truths(cine, labels / within / cine.subject, structure)
     else:
         truths = {}
     if truths and 0 not in truths:

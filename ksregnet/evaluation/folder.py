@@ -11,6 +11,7 @@ from typing import Any
 
 from ksregnet.evaluation.measures import MEASURES
 from ksregnet_core.errors import InputError
+from ksregnet_core.files import replacing
 from pipelines.sinks.rows import RowFile, as_text, read_rows
 from pipelines.sinks.run_folder import holds_run
 
@@ -27,19 +28,18 @@ class Table(RowFile):
     """A CSV that takes the place of `path` once it holds `rows`. Every row ends in the format's name."""
 
     def __init__(self, path: Path, columns: Sequence[str], rows: Sequence[Row]) -> None:
-        (partial := _partial(path)).unlink(missing_ok=True)
-        super().__init__(partial, [*columns, "format"])
         self._columns = columns
-        self.add(rows)
-        partial.replace(path)
+        with replacing(path) as partial:
+            super().__init__(partial, [*columns, "format"])
+            self.add(rows)
 
     def add(self, rows: Sequence[Row]) -> None:
         self.append([*(_cell(name, row.get(name)) for name in self._columns), FORMAT] for row in rows)
 
 
 def write_text(path: Path, text: str) -> None:
-    _partial(path).write_text(text, encoding="utf-8")
-    _partial(path).replace(path)
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
 
 
 def read_frames(folder: Path) -> list[dict[str, str]]:
@@ -110,10 +110,6 @@ def frames_file(
     with closing(Table(folder / FRAMES, COLUMNS, [row for row in rows if unit_of(row) in done])) as table:
         write_text(folder / RECORD, json.dumps(record, indent=2) + "\n")
         yield table, done
-
-
-def _partial(path: Path) -> Path:
-    return path.with_name(f".{path.name}.partial")
 
 
 def _cell(column: str, value: object) -> object:

@@ -16,8 +16,8 @@ from ksregnet.training.course import Recipe, course_for
 from ksregnet.training.loop import Training
 from ksregnet_core.devices import choose_device
 from ksregnet_core.errors import InputError
+from ksregnet_core.files import sha256
 from ksregnet_core.methods import TABLE
-from pipelines.sinks.provenance import sha256
 
 Follow = Callable[[Training], None]  # runs it to the end
 

@@ -21,7 +21,7 @@ from ksregnet.training.cines import read_cines
 from ksregnet_core import weights
 from ksregnet_core.devices import choose_device
 from ksregnet_core.errors import InputError
-from pipelines.sinks.provenance import sha256
+from ksregnet_core.files import sha256
 
 SMALLEST_SIDE = 32  # pixels, for the reference flow's pyramid
 

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ksregnet_core.errors import InputError
+from ksregnet_core.errors import InputError, nearest
+from ksregnet_core.files import sha256
 from ksregnet_core.methods import LEARNED, METHODS
-from ksregnet_core.settings import nearest
-from pipelines.sinks.provenance import sha256
 
 OWN_PROTOCOL = ("iterated",)  # learned methods whose training draws its own spoke counts and phase
 LONGEST_LABEL = 60

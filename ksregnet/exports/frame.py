@@ -10,9 +10,9 @@ from scipy import ndimage
 
 from gadgets.messages import Series
 from ksregnet_core.errors import InputError
+from ksregnet_core.files import filling
 from ksregnet_core.formats import dicom_export
 from ksregnet_core.formats.contours import write_contours
-from ksregnet_core.formats.grids import filling
 from ksregnet_core.formats.images import image_geometry
 from ksregnet_core.formats.messages import Image
 from ksregnet_core.formats.mrd_file import image_series, read_images

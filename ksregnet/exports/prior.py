@@ -10,8 +10,8 @@ from threadpoolctl import threadpool_limits
 from gadgets.inverse_nufft import prior_of
 from gadgets.spoke_accumulator import SpokeAccumulator
 from ksregnet_core.errors import InputError
+from ksregnet_core.files import filling
 from ksregnet_core.formats.dicom_export import write_dicom_series
-from ksregnet_core.formats.grids import filling
 from ksregnet_core.formats.messages import Close
 from ksregnet_core.formats.mrd_file import read_scan
 from ksregnet_core.formats.nifti import write_nifti

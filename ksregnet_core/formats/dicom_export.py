@@ -16,7 +16,8 @@ from pydicom import Dataset, FileMetaDataset
 from pydicom.uid import ImplicitVRLittleEndian, MRImageStorage
 
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.grids import check_empty, check_on_grid
+from ksregnet_core.files import check_empty
+from ksregnet_core.formats.grids import check_on_grid
 from ksregnet_core.geometry import Geometry
 from ksregnet_core.planning.structures import Structure, Volume
 

@@ -1,8 +1,5 @@
-"""What the image files' readers and writers share."""
+"""The grids of image files: what their readers and writers share."""
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,33 +38,6 @@ def check_affine(affine: np.ndarray, source: Path | str) -> None:
         raise InputError(f"{source} has an affine that is not finite, or lies kilometres from any patient")
     if np.linalg.matrix_rank(affine[:3, :3], FINEST_MM) < 3:
         raise InputError(f"{source} has an affine that gives its voxels no size")
-
-
-def check_free(path: Path | str, overwrite: bool) -> None:
-    if Path(path).exists() and not overwrite:
-        raise InputError(f"{path} already exists, and is left as it is")
-
-
-def check_empty(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} already exists, and is left as it is")
-
-
-def nearest_existing(folder: Path) -> Path:
-    """The folder itself, or what it would be made in."""
-    return next(path for path in (folder, *folder.absolute().parents) if path.exists())
-
-
-@contextmanager
-def filling(folder: Path) -> Iterator[Path]:
-    """A place for the files of a new or empty `folder`, which gets them only if all are written."""
-    check_empty(folder)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=nearest_existing(folder)) as partial:
-        yield Path(partial)
-        folder.mkdir(parents=True, exist_ok=True)
-        for path in Path(partial).iterdir():
-            check_free(folder / path.name, overwrite=False)
-            path.rename(folder / path.name)
 
 
 def check_on_grid(shape: tuple[int, ...], geometry: Geometry) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from ismrmrd import hdf5
 
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.grids import check_free
+from ksregnet_core.files import check_free
 from ksregnet_core.formats.messages import Acquisition, Header, Image, Message, Waveform
 from ksregnet_core.formats.mrd_file import bound_cache
 

@@ -17,7 +17,8 @@ from nibabel.volumeutils import apply_read_scaling
 
 from ksregnet_core import limits
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.grids import Cine, affine_geometry, check_affine, check_free, check_on_grid
+from ksregnet_core.files import check_free
+from ksregnet_core.formats.grids import Cine, affine_geometry, check_affine, check_on_grid
 from ksregnet_core.formats.unpacking import check_voxels, read_voxels
 from ksregnet_core.geometry import Geometry
 

@@ -10,8 +10,9 @@ import h5py
 import numpy as np
 
 from ksregnet_core.errors import InputError
+from ksregnet_core.files import check_free
 from ksregnet_core.formats.dicom_export import Series
-from ksregnet_core.formats.grids import FURTHEST_MM, check_free
+from ksregnet_core.formats.grids import FURTHEST_MM
 from ksregnet_core.geometry import Geometry, central
 from ksregnet_core.prior.model import Prior
 

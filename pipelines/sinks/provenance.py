@@ -1,11 +1,10 @@
 """What made a run, with no path: folders and files are often named after the patient, so contents name them."""
 
-import hashlib
-import os
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from ksregnet_core.files import sha256
 from ksregnet_core.methods import LEARNED
 from pipelines.chain import Chain
 
@@ -36,12 +35,3 @@ def _shipped(method: str) -> Path:
     from ksregnet_core.weights import shipped  # imports torch
 
     return shipped(method)
-
-
-def sha256(path: Path) -> str:
-    """Of a file; of a folder, that of the sorted hashes of its files, at any depth."""
-    if path.is_dir():
-        hashes = sorted(sha256(file) for file in path.rglob("*") if file.is_file() and os.access(file, os.R_OK))
-        return hashlib.sha256("".join(hashes).encode()).hexdigest()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

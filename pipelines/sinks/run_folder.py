@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 from gadgets.messages import GateBoundary, Pictures, Tracked
 from gadgets.pictures import gate_image
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.grids import nearest_existing
+from ksregnet_core.files import nearest_existing
 from ksregnet_core.gating.decision import Decision
 from pipelines.chain import Chain
 from pipelines.sinks.beam_log import BeamLog

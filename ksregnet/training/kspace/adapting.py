@@ -22,7 +22,7 @@ from ksregnet.training.kspace.verdict import FEWEST_FRAMES, OUT_OF_TIME, Verdict
 from ksregnet.training.loop import Training
 from ksregnet_core import weights
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.grids import check_empty, check_free
+from ksregnet_core.files import check_empty, check_free
 
 METHOD, RESULT = "iterated", "iterated.safetensors"
 SCAN_S, MINUTES = 60.0, 2.0  # unless the user says

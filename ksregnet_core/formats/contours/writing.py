@@ -10,8 +10,9 @@ from pydicom import Dataset
 from pydicom.uid import MRImageStorage, RTStructureSetStorage, generate_uid
 
 from ksregnet_core.errors import InputError
+from ksregnet_core.files import check_free
 from ksregnet_core.formats.dicom_export import Series, item, new_dataset, save
-from ksregnet_core.formats.grids import check_free, check_on_grid
+from ksregnet_core.formats.grids import check_on_grid
 from ksregnet_core.formats.nifti import is_nifti, write_nifti
 from ksregnet_core.planning.outlines import trace
 
