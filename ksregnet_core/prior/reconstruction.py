@@ -8,7 +8,7 @@ from ksregnet_core.encoding import coils
 from ksregnet_core.errors import InputError
 from ksregnet_core.geometry import Geometry, Shape, central
 from ksregnet_core.prior.delays import delayed, estimate_delays
-from ksregnet_core.prior.gating import end_exhale
+from ksregnet_core.prior.exhale import end_exhale
 from ksregnet_core.prior.lead_in import LeadIn, Star, split
 from ksregnet_core.prior.model import Prior
 from ksregnet_core.prior.noise import noise_level

@@ -10,7 +10,7 @@ from ksregnet_core.formats.prior_file import Setup
 from ksregnet_core.settings import AccumulatorSettings
 from ksregnet_core.stream.assembler import Assembler, Reading
 from ksregnet_core.stream.census import Census
-from ksregnet_core.stream.clock import Sequence
+from ksregnet_core.stream.counter import ScanCounter
 from ksregnet_core.stream.layout import kind_of
 from ksregnet_core.stream.readouts import NoiseScans, is_imaging, is_noise
 from ksregnet_core.stream.spokes import Spokes
@@ -28,7 +28,7 @@ class Accumulator:
         if settings.prior_seconds and settings.prior_spokes:
             raise ScanError("prior_spokes and prior_seconds are both set: give one of them")
         self._settings, self._header, self._kind = settings, header, kind_of(header)
-        self._noise, self._sequence = NoiseScans(), Sequence()
+        self._noise, self._counter = NoiseScans(), ScanCounter()
         self._census: Census | None = None  # from the first spoke until there is an assembler
         self._assembler: Assembler | None = None
         self.has_lead_in, self.skimming = True, False
@@ -39,10 +39,10 @@ class Accumulator:
     def add(self, readout: Acquisition) -> Iterator[Spokes]:
         """The windows that this readout completes: nearly always none."""
         head = readout.head
-        if self.started and self._sequence.is_repeat(head.scan_counter, head.acquisition_time_stamp):
+        if self.started and self._counter.is_repeat(head.scan_counter, head.acquisition_time_stamp):
             self._tally["repeated_readouts"] += 1
             return
-        self._gap += self._sequence.advance(head.scan_counter, head.acquisition_time_stamp)
+        self._gap += self._counter.advance(head.scan_counter, head.acquisition_time_stamp)
         if is_noise(head):
             self._tally["noise_readouts"] += 1
             if not self.started:
@@ -75,7 +75,7 @@ class Accumulator:
         return self._assembler.setup
 
     def notice(self, waveform: Waveform) -> None:
-        self._sequence.excuse(waveform.head.scan_counter)
+        self._counter.excuse(waveform.head.scan_counter)
 
     def finish(self) -> list[Spokes]:
         """The scan is over: the windows of any spokes that were still held. Raises `ScanError` if it gave no frame."""
@@ -119,7 +119,7 @@ class Accumulator:
         if not self._census:
             self._census = Census(self._settings, self._header, self.has_lead_in)
             self._contrast = spoke.head.idx.contrast
-            self._sequence.forget_pace()
+            self._counter.forget_pace()
         if self._census.add(spoke, gap):
             yield from self._begin(self._census)
 

@@ -1,7 +1,6 @@
-"""When each readout was measured, and whether any went missing."""
+"""When each readout was measured."""
 
-from collections import deque
-from collections.abc import Sequence as Items
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Self
 
@@ -15,10 +14,6 @@ TICKS_S = (TICK_S, 1e-3, 1e-4, 1e-6)  # MRD leaves the unit open: Siemens' comes
 SHORTEST_TR_S = 2.5e-4
 TR_TOLERANCE = 0.03
 FEWEST_STEPS = 7  # between time stamps, that tell their unit
-WAVEFORMS_KEPT = 64
-READOUTS_A_TICK = 4  # at most
-SHORT_COUNTER = 2**16  # Philips counts readouts in 16 bits
-LONGEST_WRAPPED_GAP = 1024
 
 
 class Clock:
@@ -34,7 +29,7 @@ class Clock:
         self._ticks = 0
 
     @classmethod
-    def of(cls, header: ScanHeader, stamps: Items[int], tr_ms: float | None = None) -> Self:
+    def of(cls, header: ScanHeader, stamps: Sequence[int], tr_ms: float | None = None) -> Self:
         """The clock of a scan whose first spokes have these `stamps`. They count 2.5 ms unless the TR shows otherwise.
 
         Stamps that move slower than any scanner measures are not the scanner's: GE's converter writes its own time.
@@ -67,50 +62,3 @@ def _ticks_between(before: int, after: int, tick_s: float) -> int:
     day = round(DAY_S / tick_s)
     period = day if max(before, after) < day < 2**32 else 2**32
     return (after - before + period // 2) % period - period // 2
-
-
-class Sequence:
-    """Follows `scan_counter`. A counter that is 0, stands still, restarts, or outruns the clock tells of no loss."""
-
-    def __init__(self) -> None:
-        self._counter: int | None = None
-        self._stamp = 0
-        self._counting = False
-        self._excused: deque[int] = deque(maxlen=WAVEFORMS_KEPT)
-        self._paces: list[int] = []  # the fewest ticks seen from one readout to the next
-
-    def excuse(self, counter: int) -> None:
-        """No readout need have this number: some scanners count waveforms in with their readouts."""
-        self._excused.append(counter)
-
-    def forget_pace(self) -> None:
-        """The spokes begin, and noise scans had a pace of their own."""
-        self._paces = []
-
-    def is_repeat(self, counter: int, stamp: int) -> bool:
-        """Whether this readout has come before, or was given up for lost."""
-        if self._counter is None or not self._counting or not counter:
-            return False
-        reach = READOUTS_A_TICK if stamp == self._stamp else 2**15  # with no clock, a long way back is a restart
-        return 0 <= self._counter - counter < reach and 0 <= self._stamp - stamp < TICKS_A_DAY // 2
-
-    def advance(self, counter: int, stamp: int) -> int:
-        """The number of readouts that are missing just before this one."""
-        last, ticks = self._counter, stamp - self._stamp
-        if not counter and last != SHORT_COUNTER - 1:
-            return 0
-        self._counter, self._stamp = counter, stamp
-        if last is None:
-            return 0
-        self._counting |= counter > last
-        if counter < last < SHORT_COUNTER and counter + SHORT_COUNTER - last <= LONGEST_WRAPPED_GAP:
-            counter += SHORT_COUNTER
-        if counter == last + 1 and ticks >= 0:
-            self._paces = sorted([*self._paces, ticks])[:FEWEST_STEPS]
-        gap = range(last + 1, counter)
-        if not gap:
-            return 0
-        lost = len(gap) - sum(excused in gap for excused in set(self._excused))
-        if len(self._paces) == FEWEST_STEPS and self._paces[0] and ticks >= 0:  # no more than there was time for
-            lost = min(lost, max((ticks + 1) // self._paces[0] - 1, 0))
-        return lost

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from enum import StrEnum
 from itertools import product
 
-import ismrmrd
 import numpy as np
 
 from ksregnet_core import limits
@@ -14,13 +13,17 @@ from ksregnet_core.formats.header import Limit, ScanHeader
 from ksregnet_core.formats.messages import Acquisition
 from ksregnet_core.geometry import Geometry, Shape
 from ksregnet_core.stream import shapes
+from ksregnet_core.stream.partitions import PARTITIONS, Partitions, has_depth
+from ksregnet_core.stream.poses import (
+    DIRECTION_TOLERANCE,
+    POSE,
+    pose_vectors,
+    same_pose,
+    slice_spacing,
+)
 
-POSE = slice(ismrmrd.AcquisitionHeader.position.offset, ismrmrd.AcquisitionHeader.patient_table_position.offset)
-POSITION_TOLERANCE_MM, DIRECTION_TOLERANCE = 0.1, 2e-3
 MOST_COVERED_SIDES = 16  # with oversampling, in the image's longest side
 SMALLEST_FOV_MM = 2
-PARTITIONS = "kspace_encoding_step_2"
-SIEMENS_CENTRE_PARTITION = 6  # in `idx.user`; the header's `center` is then 0
 
 
 class Kind(StrEnum):
@@ -42,61 +45,22 @@ def kind_of(header: ScanHeader) -> Kind:
     _check_size(header.recon.shape, 1)
     if min(header.recon.fov_mm[1:]) < SMALLEST_FOV_MM:
         raise ScanError(f"the header's field of view is under {SMALLEST_FOV_MM} mm: it must be in mm, not metres")
-    if not _has_depth(header):
+    if not has_depth(header):
         return Kind.STACK if header.limits.get("slice", Limit()).count > 1 else Kind.SLICE
     return Kind.STARS if header.limits.get(PARTITIONS, Limit()).count > 1 else Kind.KOOSH
 
 
 def declared_lanes(header: ScanHeader) -> int:
     """How many slices or partitions the header's `encodingLimits` promise; 0 if they do not say."""
-    counters = ("slice", PARTITIONS) if _has_depth(header) else ("slice",)
+    counters = ("slice", PARTITIONS) if has_depth(header) else ("slice",)
     most = max((header.limits[name].count for name in counters if name in header.limits), default=0)
-    _check_size((1 if _has_depth(header) else max(most, 1), *header.recon.shape[1:]), most)
-    return 0 if most <= 1 and _has_depth(header) else max(most, 0)
-
-
-def _has_depth(header: ScanHeader) -> bool:
-    partitioned = header.encoded.shape[0] > 1 and header.limits.get(PARTITIONS, Limit()).count > 1
-    return header.recon.shape[0] > 1 or partitioned
+    _check_size((1 if has_depth(header) else max(most, 1), *header.recon.shape[1:]), most)
+    return 0 if most <= 1 and has_depth(header) else max(most, 0)
 
 
 def _check_size(shape: Shape, lanes: int) -> None:
     limits.SIDE.check(max(*shape, lanes), "the header's image")
     limits.VOXELS.check(math.prod(shape), "the header's image")
-
-
-class Partitions:
-    """The partitions among a scan's first spokes, and where in kz they lie.
-
-    They go by `kspace_encode_step_2`, or where that stands still, by a stored kz.
-    """
-
-    def __init__(self, header: ScanHeader, spokes: Sequence[Acquisition]) -> None:
-        counters = np.array([spoke.head.idx.kspace_encode_step_2 for spoke in spokes])
-        kz = np.array([shapes.stored_kz(spoke) if _has_depth(header) else None for spoke in spokes], float)
-        stored = not np.isnan(kz).any() and bool(np.ptp(kz))
-        self._by_kz = stored and not np.ptp(counters)
-        self.labels: list[float] = np.unique(kz if self._by_kz else counters).tolist()
-        self.steps = np.array(self.labels, float)  # from k = 0, in units of one over the encoded field of view
-        if self._by_kz:
-            self.steps /= np.diff(self.steps).min()
-        elif stored and (line := _line(counters, kz)):
-            self.steps = line[0] * (self.steps - line[1])
-        else:
-            centres = header.limits.get(PARTITIONS, Limit()).center, spokes[0].head.idx.user[SIEMENS_CENTRE_PARTITION]
-            inside = (centre for centre in centres if self.labels[0] < centre <= self.labels[-1])
-            self.steps -= next(inside, self.labels[len(self.labels) // 2])
-
-    def label(self, spoke: Acquisition) -> float | None:
-        return shapes.stored_kz(spoke) if self._by_kz else spoke.head.idx.kspace_encode_step_2
-
-
-def _line(counters: np.ndarray, kz: np.ndarray) -> tuple[float, float] | None:
-    """Which way kz runs with the counter, and the count at which it is 0; None if the column is no such kz."""
-    slope, offset = np.polyfit(counters - counters.min(), kz, 1)
-    if not abs(offset + slope * (counters - counters.min()) - kz).max() < 0.01 * abs(slope) or kz.min() * kz.max() >= 0:
-        return None
-    return np.sign(slope), round(2 * (counters.min() - offset / slope)) / 2
 
 
 class Layout:
@@ -133,7 +97,9 @@ class Layout:
                 "and the header's encodingLimits should list them"
             )
         pose = bytes(head)[POSE]
-        if self._poses.setdefault(lane, pose) != pose and not _same(_vectors(pose), _vectors(self._poses[lane])):
+        if self._poses.setdefault(lane, pose) != pose and not same_pose(
+            pose_vectors(pose), pose_vectors(self._poses[lane])
+        ):
             raise ScanError("the image's position or orientation changes during the scan, so the prior no longer fits")
         return lane
 
@@ -149,7 +115,7 @@ class Layout:
 
     def place(self) -> tuple[Geometry, list[int]]:
         """The image's grid, and the lanes in its order. Every lane must have been seen."""
-        poses = np.array([_vectors(self._poses[lane]) for lane in range(self.lanes)])
+        poses = np.array([pose_vectors(self._poses[lane]) for lane in range(self.lanes)])
         position, directions = poses[0, 0], poses[0, 1:]
         if not np.isfinite(poses).all() or abs(directions @ directions.T - np.eye(3)).max() > 5 * DIRECTION_TOLERANCE:
             raise ScanError("the scan's read_dir, phase_dir and slice_dir are not perpendicular unit vectors")
@@ -164,7 +130,7 @@ class Layout:
 
 def _kind(header: ScanHeader, slices: int, partitions: int, stored: np.ndarray | None) -> Kind:
     ball = shapes.is_ball(stored)
-    if not _has_depth(header):
+    if not has_depth(header):
         if partitions > 1 or (ball and stored is not None and stored[..., 2].min() < 0):
             raise ScanError("the spokes have several partitions or run along kz, but the header's matrix is 2D")
     elif ball or partitions > 1 or slices == 1:
@@ -172,35 +138,3 @@ def _kind(header: ScanHeader, slices: int, partitions: int, stored: np.ndarray |
             raise ScanError(f"this scan has {slices} 3D slabs, and only one can be tracked")
         return Kind.STARS if partitions > 1 and not ball else Kind.KOOSH
     return Kind.STACK if slices > 1 else Kind.SLICE
-
-
-def pose_of(head: ismrmrd.AcquisitionHeader) -> np.ndarray:
-    """Rows: position, read_dir, phase_dir, slice_dir. With no directions, they are the patient's x, y and z."""
-    return _vectors(bytes(head)[POSE])
-
-
-def _vectors(pose: bytes) -> np.ndarray:
-    with np.errstate(invalid="ignore"):  # what is not finite is refused later
-        vectors = np.frombuffer(pose, np.float32).reshape(4, 3).astype(float)
-        vectors[~np.isfinite(vectors)] = np.nan
-    if not vectors[1:].any():
-        vectors[1:] = np.eye(3)
-    elif not vectors[3].any():
-        vectors[3] = np.cross(vectors[1], vectors[2])
-    return vectors
-
-
-def _same(poses: np.ndarray, others: np.ndarray) -> bool:
-    tolerance = np.array([POSITION_TOLERANCE_MM, *[DIRECTION_TOLERANCE] * 3])[:, None]
-    return bool((abs(poses - others) <= tolerance).all())
-
-
-def slice_spacing(poses: np.ndarray, normal: np.ndarray) -> float | None:
-    """From one slice's centre to the next, any gap included; None unless the slices form an even, parallel stack.
-
-    `poses` is (slice, [position, read_dir, phase_dir, slice_dir], 3), in order along `normal`.
-    """
-    spacing = float((poses[-1, 0] - poses[0, 0]) @ normal) / (len(poses) - 1)
-    regular = np.repeat(poses[:1], len(poses), 0)
-    regular[:, 0] += np.outer(np.arange(len(poses)) * spacing, normal)
-    return spacing if spacing >= POSITION_TOLERANCE_MM and _same(poses, regular) else None

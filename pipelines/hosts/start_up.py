@@ -11,7 +11,7 @@ from gadgets.gadget import Gadget
 from ksregnet_core.formats.messages import TICK_S, Acquisition, Message
 from ksregnet_core.formats.tcp import Connection
 from ksregnet_core.stream.spokes import Spokes
-from pipelines.hosts.live import BACKLOG_BYTES, REPLAY_PACE, is_replay
+from pipelines.hosts.backlog import BACKLOG_BYTES, REPLAY_PACE, is_replay
 
 LAUNCH_S = 5.0  # the most that Python and gadgetron-python are taken to need, before any code of ours runs
 WAITED_S = 0.1  # in all, for messages: the queue is then empty, and not merely slow to come

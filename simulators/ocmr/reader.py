@@ -15,7 +15,7 @@ from ksregnet_core.formats.header import Limit, ScanHeader, parse_header
 from ksregnet_core.formats.messages import Acquisition
 from ksregnet_core.formats.mrd_file import read_header, read_heads, read_scan
 from ksregnet_core.geometry import Geometry, central
-from ksregnet_core.stream.layout import pose_of, slice_spacing
+from ksregnet_core.stream.poses import pose_of, slice_spacing
 from ksregnet_core.stream.readouts import REVERSED, is_imaging, is_noise, kept_samples
 from simulators.ocmr.download import refuse_undersampled
 

@@ -10,7 +10,7 @@ import pytest
 from ksregnet.view.feed import Feed
 from ksregnet_core.formats.messages import Close
 from ksregnet_core.parallel import lock_and_condition
-from pipelines.hosts.live import Backlog
+from pipelines.hosts.backlog import Backlog
 from pipelines.sinks.holds import Holds
 from pipelines.sinks.publisher import Publisher
 from tests.decided_frames import decided

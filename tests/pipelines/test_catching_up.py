@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from ksregnet_core.stream.spokes import Timing
-from pipelines.hosts import live
+from pipelines.hosts.backlog import Backlog
 from tests.labelled_scans import accumulate, readouts
 from tests.pipelines.test_live import chain_with
 
@@ -12,8 +12,8 @@ from tests.pipelines.test_live import chain_with
 def tracked(monkeypatch, step_s, taken_s, prior_s, frames=200, late_frames=None):
     """On a clock of our own: each frame that is tracked, how long it had waited, and whether it was overtaken."""
     clock, chain, (spokes, *_) = SimpleNamespace(monotonic=lambda: 0), chain_with(late_frames), accumulate(readouts(16))
-    monkeypatch.setattr(live, "time", clock)
-    backlog, found, now_s, arrived = live.Backlog(chain), [], prior_s, 0
+    monkeypatch.setattr("pipelines.hosts.backlog.time", clock)
+    backlog, found, now_s, arrived = Backlog(chain), [], prior_s, 0
     while True:
         now_s = max(now_s, (found[-1][0] + 2 if found else 1) * step_s + 1e-9)
         while arrived < frames and (end_s := (arrived + 1) * step_s) <= now_s:

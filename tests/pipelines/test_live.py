@@ -43,7 +43,7 @@ def test_a_tracker_that_falls_far_behind(monkeypatch, late_frames, frames):
 
 
 def test_a_full_backlog_holds_the_source_back_and_loses_nothing(monkeypatch):
-    monkeypatch.setattr(live, "BACKLOG_BYTES", 1)
+    monkeypatch.setattr("pipelines.hosts.backlog.BACKLOG_BYTES", 1)
     chain, waiting, ahead = chain_with("keep"), list(SCAN), {}
 
     def sink(message):

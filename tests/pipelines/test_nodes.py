@@ -23,8 +23,8 @@ from ksregnet_core.formats import tcp, wire
 from ksregnet_core.formats.messages import Acquisition, Close, Config, Error, Image
 from ksregnet_core.stream.spokes import Spokes, Timing
 from pipelines.chain import Chain, flow
+from pipelines.hosts.backlog import Backlog
 from pipelines.hosts.catalogue import Catalogue
-from pipelines.hosts.live import Backlog
 from pipelines.hosts.start_up import LateConnection, Queued
 from pipelines.hosts.warm_node import WarmNode
 from pipelines.installation.install import filled_in

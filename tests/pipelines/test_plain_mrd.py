@@ -20,7 +20,7 @@ from ksregnet_core.formats.streamed import saved_prior_image
 from ksregnet_core.prior.model import Prior
 from ksregnet_core.stream.spokes import Timing
 from pipelines.chain import Chain, flow
-from pipelines.hosts.live import Backlog
+from pipelines.hosts.backlog import Backlog
 from pipelines.installation.install import filled_in
 from pipelines.loader import SHIPPED, load_pipeline, parse_node
 from pipelines.plain_mrd import parts

@@ -11,7 +11,7 @@ from ksregnet_core.gating.decision import CATCHING_UP, RECORDED
 from ksregnet_core.gating.settings import GateSettings
 from ksregnet_core.geometry import Geometry
 from ksregnet_core.stream.spokes import Timing
-from pipelines.hosts import live
+from pipelines.hosts.backlog import Backlog
 from pipelines.hosts.start_up import Queued
 from pipelines.sinks import publisher
 from tests.decided_frames import decided
@@ -26,8 +26,8 @@ from tests.pipelines.test_live import chain_with
 )
 def test_only_a_scan_at_the_scanners_pace_skips_frames(monkeypatch, arrivals_s, skipped):
     clock, chain, (spokes, *_) = SimpleNamespace(monotonic=lambda: 0), chain_with(None), accumulate(readouts(16))
-    monkeypatch.setattr(live, "time", clock)
-    backlog = live.Backlog(chain, by_pace=True)
+    monkeypatch.setattr("pipelines.hosts.backlog.time", clock)
+    backlog = Backlog(chain, by_pace=True)
     for frame, arrival_s in enumerate(arrivals_s):
         clock.monotonic = lambda now_s=arrival_s: now_s
         backlog.put(replace(spokes, timing=Timing(frame, frame + 0.5, frame + 1, arrival_s)))
@@ -38,8 +38,8 @@ def test_only_a_scan_at_the_scanners_pace_skips_frames(monkeypatch, arrivals_s, 
 @pytest.mark.parametrize(("arrival_s", "reason"), [(0.1, RECORDED), (1, "")])
 def test_a_replay_is_published_as_hold(monkeypatch, late_frames, arrival_s, reason):
     clock, (spokes, *_), frame = SimpleNamespace(monotonic=lambda: 0), accumulate(readouts(16)), decided()
-    monkeypatch.setattr(live, "time", clock)
-    backlog = live.Backlog(chain_with(late_frames), by_pace=not late_frames)
+    monkeypatch.setattr("pipelines.hosts.backlog.time", clock)
+    backlog = Backlog(chain_with(late_frames), by_pace=not late_frames)
     clock.monotonic = lambda: arrival_s
     backlog.put(replace(spokes, timing=frame.timing))
     assert publisher._reason(replace(frame, timing=backlog.get().timing), frame.timing.arrived_s) == reason

@@ -5,7 +5,7 @@ import pytest
 
 from ksregnet.benchmark.prior import gated_and_ungated, tumour_match
 from ksregnet_core.geometry import Geometry
-from ksregnet_core.prior.gating import end_exhale
+from ksregnet_core.prior.exhale import end_exhale
 from ksregnet_core.prior.lead_in import split
 from simulators.phantom import PhantomScan
 from tests.ksregnet_core.prior.ellipsoids import (
