@@ -11,9 +11,21 @@ from pydantic.fields import FieldInfo
 from ksregnet_core.settings import GROUPS, Settings
 
 BOUNDS = {"ge": "from", "gt": "over", "le": "to"}
-View = Annotated[bool, typer.Option("--view", help="Serve a live page on loopback, and print its address.")]
 Command = Callable[..., None]
 Groups = Iterable[type[Settings]]
+
+# What several commands take, besides the settings
+Source = Annotated[str, typer.Argument(help="An MRD file, or a live scanner such as tcp://127.0.0.1:5555.")]
+Group = Annotated[str | None, typer.Option(help="The HDF5 group to read, if a file holds several scans.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+View = Annotated[bool, typer.Option("--view", help="Serve a live page on loopback, and print its address.")]
+WHERE = "a port on loopback, or HOST:PORT"
+PublishZeroMQ = Annotated[
+    str | None, typer.Option(metavar="<address>", help=f"Publish positions and the beam decision on ZeroMQ: {WHERE}.")
+]
+PublishOpenIGTLink = Annotated[
+    str | None, typer.Option(metavar="<address>", help=f"The same as an OpenIGTLink server, usually on 18944: {WHERE}.")
+]
 
 
 def _with_flags(command: Command, groups: Groups) -> Command:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ksregnet.flags import Device
 from ksregnet_core.errors import InputError
 
 SPOKES, SOAK_SPOKES = 13, 130
@@ -41,7 +42,7 @@ def bench(
     frames: Annotated[
         int | None, typer.Option(min=1, help="Frames to time. Default: 500, 50 in 3D, and 150 for interfaces.")
     ] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: Device = "auto",
     threads: Annotated[int | None, typer.Option(min=1, help="For the engine. Default: as for track.")] = None,
     mrd: Annotated[
         list[str] | None, typer.Option(help="Repeatable. Interfaces: also time a server, at mrd://HOST[#PIPELINE].")

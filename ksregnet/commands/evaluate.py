@@ -9,6 +9,7 @@ import typer
 from typer import Option
 
 from ksregnet.evaluation.options import Form, Options, Schooling
+from ksregnet.flags import Device
 from ksregnet_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def evaluate(
     models: Annotated[Path | None, Option(help="Where models are kept and looked for. Default: OUT/models.")] = None,
     add: Annotated[bool, Option("--add", help="Add methods or studies to a finished evaluation.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the folder's results. Models are kept.")] = False,
-    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: Device = "auto",
 ) -> None:
     """Score methods beside no tracking, on spokes simulated from labelled cines or the phantom."""
     from pipelines.threads import sleep_when_idle, use_threads

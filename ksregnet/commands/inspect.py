@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from ksregnet.flags import given, with_groups
+from ksregnet.flags import Group, given, with_groups
 from ksregnet_core.settings import AccumulatorSettings
 
 
 @with_groups(AccumulatorSettings)
 def inspect(
     file: Annotated[Path, typer.Argument(help="An MRD scan, a saved prior, or a run's images.h5.")],
-    group: Annotated[str | None, typer.Option(help="The HDF5 group to read, if the file holds several scans.")] = None,
+    group: Group = None,
     **settings: Any,
 ) -> None:
     """Say what a file holds, and whether `track` takes it with these settings. Nothing about the patient is shown."""

@@ -5,15 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from ksregnet.flags import given, with_groups
+from ksregnet.flags import Group, Source, given, with_groups
 from ksregnet_core.settings import LeadInSettings
 
 
 @with_groups(LeadInSettings)
 def prior(
-    source: Annotated[str, typer.Argument(help="An MRD file, or a live scanner such as tcp://127.0.0.1:5555.")],
+    source: Source,
     out: Annotated[Path, typer.Option(help="A new or empty folder for prior.h5, prior.nii.gz and dicom/.")],
-    group: Annotated[str | None, typer.Option(help="The HDF5 group to read, if the file holds several scans.")] = None,
+    group: Group = None,
     **settings: Any,
 ) -> None:
     """Make the prior from a scan's lead-in, export it for contouring, and save it for later scans."""

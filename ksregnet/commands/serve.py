@@ -7,9 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ksregnet.flags import given, with_groups
+from ksregnet.flags import PublishOpenIGTLink, PublishZeroMQ, given, with_groups
 from ksregnet.interrupts import Terminated
-from ksregnet.publishing import PublishOpenIGTLink, PublishZeroMQ
 from ksregnet_core.gating.settings import GateSettings
 from ksregnet_core.names import without_names
 from ksregnet_core.settings import GROUPS

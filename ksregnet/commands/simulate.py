@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ksregnet.flags import given, with_groups
+from ksregnet.flags import Group, given, with_groups
 from ksregnet_core.errors import InputError
 from simulators.ocmr import download
 from simulators.settings import CineSettings, FaultSettings, PhantomSettings, ServerTestSettings
@@ -44,7 +44,7 @@ def simulate(
     truth: Annotated[Path | None, typer.Option(help="Phantom: write its centre in each frame, as CSV.")] = None,
     image: Annotated[Path | None, typer.Option(help="Write the first phase as NIfTI, to draw contours on.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace output files that exist.")] = False,
-    group: Annotated[str | None, typer.Option(help="The HDF5 group to read, if the file holds several scans.")] = None,
+    group: Group = None,
     ocmr_url: Annotated[str, typer.Option(help="Where OCMR files are fetched from.")] = download.BASE_URL,
     ocmr_cache: Annotated[Path | None, typer.Option(help="Where they are kept. Default: the user's cache.")] = None,
     **options: Any,

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ksregnet.flags import View, given, with_groups
-from ksregnet.publishing import PublishOpenIGTLink, PublishZeroMQ
+from ksregnet.flags import Group, PublishOpenIGTLink, PublishZeroMQ, Source, View, given, with_groups
 from ksregnet_core.errors import ScanError
 from ksregnet_core.gating.settings import GateSettings
 from ksregnet_core.settings import GROUPS
@@ -26,12 +25,12 @@ def _pointing_to_inspect(source: str) -> Iterator[None]:
 
 @with_groups(*GROUPS, GateSettings)
 def track(
-    source: Annotated[str, typer.Argument(help="An MRD file, or a live scanner such as tcp://127.0.0.1:5555.")],
+    source: Source,
     out: Annotated[Path, typer.Option(help="The folder for track.csv, beam.csv, images.h5, run.json and report.html.")],
     pipeline: Annotated[
         str | None, typer.Option(help="A pipeline's XML file. Default: ksregnet_2d.xml or ksregnet_3d.xml, by header.")
     ] = None,
-    group: Annotated[str | None, typer.Option(help="The HDF5 group to read, if the file holds several scans.")] = None,
+    group: Group = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run that the folder holds.")] = False,
     report: Annotated[bool, typer.Option(help="Write report.html and animation.gif after the scan.")] = True,
     view: View = False,
