@@ -8,6 +8,7 @@ import numpy as np
 from gadgets.gadget import Gadget
 from gadgets.messages import Gridded, Motion
 from ksregnet_core.encoding.trajectories import golden_angle
+from ksregnet_core.errors import InputError
 from ksregnet_core.prior.model import Prior
 from ksregnet_core.settings import RegistrationSettings
 
@@ -39,7 +40,17 @@ def _rehearsed(settings: RegistrationSettings) -> partial:
     from ksregnet_core.registration import Registration
 
     make = partial(Registration, method=settings.method, device=settings.device, weights=settings.weights)
-    trajectory = golden_angle(np.arange(REHEARSAL_SPOKES), REHEARSAL_SIDE)
-    prior = np.ones((1, REHEARSAL_SIDE, REHEARSAL_SIDE), np.complex64)
-    make(prior, (3.0, 3.0, 3.0)).step(np.ones((1, 1, *trajectory.shape[:2]), np.complex64), trajectory)
+    try:
+        _rehearse(make, slices=1)
+    except InputError as refusal:
+        try:
+            _rehearse(make, slices=2)  # the weights may be for volumes alone
+        except InputError:
+            raise refusal from None
     return make
+
+
+def _rehearse(make: partial, slices: int) -> None:
+    trajectory = golden_angle(np.arange(REHEARSAL_SPOKES), REHEARSAL_SIDE)
+    prior = np.ones((slices, REHEARSAL_SIDE, REHEARSAL_SIDE), np.complex64)
+    make(prior, (3.0, 3.0, 3.0)).step(np.ones((slices, 1, *trajectory.shape[:2]), np.complex64), trajectory)
