@@ -51,6 +51,10 @@ class SpokeAccumulator(Gadget):
             yield from self._with_saved_prior(self._started().finish())
         yield message
 
+    def release(self) -> Iterator[object]:
+        """In place of `Close`, for a caller that needs no frame."""
+        return self._with_saved_prior(self._started().release())
+
     def facts(self) -> dict[str, Any]:
         return self._accumulator.facts() if self._accumulator else {}
 

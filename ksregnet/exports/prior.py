@@ -43,9 +43,7 @@ def export_prior(source: str, folder: Path, settings: Mapping[str, Any], group: 
 
 def _lead_in(scan: Iterable[object], accumulator: SpokeAccumulator) -> tuple[Spokes, Setup]:
     for message in scan:
-        if isinstance(message, Close):
-            break
-        for output in accumulator.process(message):
+        for output in accumulator.release() if isinstance(message, Close) else accumulator.process(message):
             if isinstance(output, Prior):
                 raise InputError("the scan brings a saved prior, and has no lead-in to make one from")
             if isinstance(output, Spokes):

@@ -77,9 +77,13 @@ class Accumulator:
     def notice(self, waveform: Waveform) -> None:
         self._counter.excuse(waveform.head.scan_counter)
 
+    def release(self) -> list[Spokes]:
+        """The scan is over: the windows of any spokes that were held for slices or partitions that never came."""
+        return list(self._begin(self._census)) if self._census else []
+
     def finish(self) -> list[Spokes]:
-        """The scan is over: the windows of any spokes that were still held. Raises `ScanError` if it gave no frame."""
-        last = list(self._begin(self._census)) if self._census else []
+        """As `release`, but it raises `ScanError` if the scan gave no frame."""
+        last = self.release()
         if not self._assembler:
             raise ScanError("the scan holds no imaging readouts")
         self._tally["lost_readouts"] += self._gap
