@@ -4,9 +4,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.header import parse_header
 from ksregnet_core.formats.messages import Config, ConfigName, Header
-from ksregnet_core.formats.mrd_file import read_header
+from ksregnet_core.formats.mrd_file import parsed_header
 from ksregnet_core.formats.streamed import contours_image
 from ksregnet_core.stream.layout import Kind, kind_of
 from pipelines.chain import PIPELINE_2D, PIPELINE_3D
@@ -29,7 +28,7 @@ def named_pipeline(name: str) -> Config | ConfigName:
 
 def fitting_pipeline(scan: Scan | Path, keep: bool, group: str | None = None) -> Config | ConfigName:
     """The shipped pipeline for the scan: by name, or as text if it needs other spoke counts or must `keep` frames."""
-    header = parse_header(read_header(scan, group).xml) if isinstance(scan, Path) else scan_header(scan)
+    header = parsed_header(scan, group) if isinstance(scan, Path) else scan_header(scan)
     name = PIPELINE_2D if kind_of(header) is Kind.SLICE else PIPELINE_3D
     counts = {}
     if isinstance(scan, Scan):

@@ -11,7 +11,7 @@ import ismrmrd
 from gadgets.messages import Series
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats import mrd_file, prior_file
-from ksregnet_core.formats.header import ScanHeader, parse_header
+from ksregnet_core.formats.header import ScanHeader
 from ksregnet_core.formats.images import image_geometry
 from ksregnet_core.formats.messages import Acquisition, Waveform
 from ksregnet_core.geometry import Shape, Vector
@@ -83,7 +83,7 @@ class Tally:
 
 
 def _scan(path: Path, settings: AccumulatorSettings, group: str | None) -> Rows:
-    header = parse_header(mrd_file.read_header(path, group).xml)
+    header = mrd_file.parsed_header(path, group)
     tally = Tally(header, settings)
     heads = tally.counting(mrd_file.read_heads(path, group), mrd_file.read_heads(path, group))
     try:

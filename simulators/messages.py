@@ -8,9 +8,9 @@ from typing import Any
 import ismrmrd
 import numpy as np
 
-from ksregnet_core.formats.header import Limit, ScanHeader, Space, header_xml, parse_header
+from ksregnet_core.formats.header import Limit, ScanHeader, Space, header_xml
 from ksregnet_core.formats.messages import TICK_S, Acquisition, Close, Header, Message, flag_mask
-from ksregnet_core.formats.mrd_file import read_header, read_scan
+from ksregnet_core.formats.mrd_file import parsed_header, read_scan
 from ksregnet_core.stream.census import EVIDENCE
 from ksregnet_core.stream.clock import Clock
 from ksregnet_core.stream.readouts import NOISE, is_imaging
@@ -43,13 +43,11 @@ def scan_messages(scan: Scan) -> Iterator[Timed]:
 
 def file_messages(path: Path, group: str | None = None) -> Iterator[Timed]:
     """An MRD file's messages, unchanged, at its own time stamps: or at its TR, if the stamps stand still."""
-    header = parse_header(read_header(path, group).xml)
+    header = parsed_header(path, group)
     stamps = [spoke.head.acquisition_time_stamp for spoke in first_spokes(path, group, header)]
     clock, spokes, due_s = Clock.of(header, stamps), 0, 0.0
     for message in read_scan(path, group):
-        if isinstance(message, Acquisition) and is_imaging(
-            message.head, header.encoding
-        ):  # noise scans can be hours older
+        if isinstance(message, Acquisition) and is_imaging(message.head, header.encoding):  # noise can be hours older
             due_s, spokes = clock.read(message.head.acquisition_time_stamp, spokes), spokes + 1
         yield due_s, message
 

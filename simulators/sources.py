@@ -8,8 +8,7 @@ import h5py
 
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.cine import read_cine
-from ksregnet_core.formats.header import parse_header
-from ksregnet_core.formats.mrd_file import read_header
+from ksregnet_core.formats.mrd_file import parsed_header
 from ksregnet_core.stream import shapes
 from ksregnet_core.stream.layout import kind_of
 from simulators.cine import cine_scan, coil_cine_scan
@@ -39,10 +38,10 @@ def open_source(source: str, options: Mapping[str, Any], group: str | None = Non
         raise InputError(
             f"{path}: no such file. A source is `{PHANTOM}`, a file, a DICOM folder or an OCMR file's name"
         )
-    if path.suffix.lower() not in MRD_SUFFIXES and not h5py.is_hdf5(path):
+    if not is_mrd(path):
         _refuse_others(options, set(CineSettings.model_fields), "an image cine")
         return cine_scan(read_cine(path), CineSettings.parse(options))
-    if not _is_radial(path, group):
+    if not is_radial(path, group):
         _refuse_others(options, set(CineSettings.model_fields) - {"coils"}, "an OCMR file")
         settings = CineSettings.parse(options)
         return coil_cine_scan(read_ocmr(path, settings.slice, group), settings)
@@ -50,9 +49,13 @@ def open_source(source: str, options: Mapping[str, Any], group: str | None = Non
     return path
 
 
-def _is_radial(path: Path, group: str | None) -> bool:
+def is_mrd(path: Path) -> bool:
+    return path.is_file() and (path.suffix.lower() in MRD_SUFFIXES or h5py.is_hdf5(path))
+
+
+def is_radial(path: Path, group: str | None) -> bool:
     """Or else Cartesian; any other scan is refused. A stored trajectory outweighs the header's word."""
-    header = parse_header(read_header(path, group).xml)
+    header = parsed_header(path, group)
     kind_of(header)
     spokes = first_spokes(path, group, header)
     stored = shapes.stored_trajectories(spokes) if spokes else None

@@ -13,6 +13,7 @@ from ismrmrd import hdf5
 
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats import wire
+from ksregnet_core.formats.header import ScanHeader, parse_header
 from ksregnet_core.formats.messages import Acquisition, Close, Config, ConfigName, Header, Image, Message, Waveform
 
 BLOCK_BYTES = 8 * 2**20
@@ -43,6 +44,10 @@ def read_header(path: Path | str, group: str | None = None) -> Header:
         return header
     with _opened(path) as file:
         return _header(_scan_group(file, group))
+
+
+def parsed_header(path: Path | str, group: str | None = None) -> ScanHeader:
+    return parse_header(read_header(path, group).xml)
 
 
 def count_readouts(path: Path | str, group: str | None = None) -> int | None:

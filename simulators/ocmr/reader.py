@@ -11,9 +11,9 @@ from scipy import fft
 
 from ksregnet_core import limits
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.header import Limit, ScanHeader, parse_header
+from ksregnet_core.formats.header import Limit, ScanHeader
 from ksregnet_core.formats.messages import Acquisition
-from ksregnet_core.formats.mrd_file import read_header, read_heads, read_scan
+from ksregnet_core.formats.mrd_file import parsed_header, read_heads, read_scan
 from ksregnet_core.geometry import Geometry, central
 from ksregnet_core.stream.poses import pose_of, slice_spacing
 from ksregnet_core.stream.readouts import REVERSED, is_imaging, is_noise, kept_samples
@@ -36,7 +36,7 @@ class CoilCine:
 
 def read_ocmr(path: Path, only_slice: int | None = None, group: str | None = None) -> CoilCine:
     """All slices as a volume in order of position, or the one whose slice counter is `only_slice`."""
-    header = parse_header(read_header(path, group).xml)
+    header = parsed_header(path, group)
     check_cine(path.name, header, (head for head in read_heads(path, group) if only_slice in (None, head.idx.slice)))
     slices: dict[int, _Slice] = {}
     noise, numbers = [], set()

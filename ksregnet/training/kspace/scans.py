@@ -7,19 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import h5py
 import numpy as np
 
 from gadgets.inverse_nufft import InverseNufft
 from gadgets.messages import Gridded
 from gadgets.spoke_accumulator import SpokeAccumulator
 from ksregnet_core.errors import InputError
-from ksregnet_core.formats.header import parse_header
-from ksregnet_core.formats.mrd_file import read_header, read_scan
+from ksregnet_core.formats.mrd_file import read_scan
 from ksregnet_core.prior.model import Prior
 from ksregnet_core.settings import AccumulatorSettings, Settings
 from pipelines.chain import flow
-from simulators.sources import PHANTOM
+from simulators.sources import PHANTOM, is_mrd, is_radial
 
 
 class Frame(NamedTuple):
@@ -51,7 +49,7 @@ class Sources:
         """None if the data are cines."""
         if missing := next((name for name in data if name != PHANTOM and not Path(name).exists()), None):
             raise InputError(f"{missing}: no such file or folder")
-        raw = [Path(name) for name in data if _is_raw(Path(name), group)]
+        raw = [Path(name) for name in data if _holds_spokes(Path(name), group, "angles" in settings)]
         if not raw:
             asked = {**settings, "group": group, "scan_seconds": seconds}
             if name := next((name for name, value in asked.items() if value is not None), None):
@@ -84,8 +82,6 @@ class Sources:
             yield from (output for output in flow(gadgets, message) if isinstance(output, Gridded))
 
 
-def _is_raw(path: Path, group: str | None) -> bool:
-    """Whether it is MRD that is not Cartesian, and so holds no cine. The accumulator refuses what is not radial."""
-    if not (path.is_file() and h5py.is_hdf5(path)):
-        return False
-    return parse_header(read_header(path, group).xml).trajectory != "cartesian"
+def _holds_spokes(path: Path, group: str | None, declared: bool) -> bool:
+    """With `declared` angles, an MRD file does whatever its header says."""
+    return is_mrd(path) and (declared or is_radial(path, group))

@@ -21,6 +21,7 @@ from ksregnet_core.errors import InputError
 from ksregnet_core.geometry import Geometry
 from ksregnet_core.methods.iterated.formulas import DOUBT, INFLOW
 from ksregnet_core.prior.model import Prior
+from tests.scans.scanner import Scan
 from tests.simulators.exact import exact_spoke, relative_error
 
 CPU, SIDE, SPACING_MM = torch.device("cpu"), 64, (6.0, 2.7, 2.7)
@@ -248,3 +249,11 @@ def test_what_cannot_be_done_is_refused(files, tmp_path, monkeypatch, words, com
     with pytest.raises(InputError, match=complaint):
         run("train", *words.split(), "--out", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("quirks", [{}, {"unit": None, "settings": {"angles": "golden"}}])
+def test_spokes_that_their_converter_calls_cartesian_are_taken_as_tracking_takes_them(quirks, tmp_path):
+    scan = Scan(trajectory="cartesian", **quirks)
+    path = scan.write(tmp_path / "scan.h5")
+    sources = Sources.among([str(path)], scan.settings | {"prior_spokes": scan.prior_spokes}, None, None)
+    assert len(sources.read(path, scan.spokes).frames) == scan.after // scan.spokes
