@@ -17,7 +17,7 @@ from ksregnet.progress import Progress
 from ksregnet.report import conclude
 from ksregnet.report.run import Truth
 from ksregnet.view import live_view
-from ksregnet_core.formats.zeromq import ScannerEnd, StreamBroken
+from ksregnet_core.formats.zeromq import FREE_PORT, ScannerEnd, StreamBroken
 from ksregnet_core.gating.scoring import truly_outside
 from pipelines.run import run_scan
 from pipelines.sinks.run_folder import check_folder, holds_run
@@ -29,7 +29,6 @@ from simulators.scanner import publish
 SCAN_2D: dict[str, Any] = {"spokes": 13, "prior_spokes": 403}
 SCAN_3D: dict[str, Any] = {"spokes": 5, "prior_spokes": 250, "acquisition": "stack-of-stars"}  # two breaths, to gate
 TARGET = "tumour"
-FREE_PORT = "tcp://127.0.0.1:0"
 WAIT_FOR_BROWSER_S = 15
 
 

@@ -1,1 +1,1 @@
-"""`ksregnet bench`: how long tracking takes on this machine."""
+"""`ksregnet bench`: how long things take on this machine, and how right they are. A part a file."""

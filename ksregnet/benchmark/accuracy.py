@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from gadgets.messages import Tracked
+from ksregnet.benchmark.tracking import tracking_settings
 from ksregnet_core.formats.messages import Acquisition, Message
-from ksregnet_core.formats.nifti import write_nifti
 from ksregnet_core.gating import scoring
 from ksregnet_core.gating.settings import DEFAULT_MARGIN_MM, GateSettings
 from pipelines.chain import Chains
@@ -48,9 +48,7 @@ def measure(options: dict[str, Any], latency_ms: float, device: str) -> Accuracy
     phantom = PhantomScan(**options, **EVENTS)
     faults = list(phantom.events.spells.values())
     with tempfile.TemporaryDirectory() as folder:
-        write_nifti(Path(folder, "tumour.nii"), phantom.mask(), phantom.geometry)
-        settings = {"contours": Path(folder, "tumour.nii"), "contours_fit": True, "spokes": options["spokes"]}
-        chains = Chains(None, settings | {"device": device, "beam_delay_ms": latency_ms})
+        chains = Chains(None, tracking_settings(phantom, Path(folder), device) | {"beam_delay_ms": latency_ms})
     frames = []
 
     def note(output: object) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from typing import Any
 
 from gadgets.messages import Plan, Tracked
 from ksregnet.benchmark.live import LARGE
-from ksregnet.benchmark.tracking import FREE_PORT, own_process
+from ksregnet.benchmark.processes import KSREGNET, own_process
 from ksregnet.cli import COMMANDS
 from ksregnet.exports.prior import SAVED
 from ksregnet_core.errors import InputError
@@ -23,14 +22,13 @@ from ksregnet_core.formats.messages import Acquisition
 from ksregnet_core.formats.mrd_file import read_header, read_scan
 from ksregnet_core.formats.mrd_writers import write_scan
 from ksregnet_core.formats.prior_file import load_prior, prior_series
-from ksregnet_core.formats.zeromq import ScannerEnd
+from ksregnet_core.formats.zeromq import FREE_PORT, ScannerEnd
 from ksregnet_core.settings import PropagationSettings
 from pipelines.chain import Chains, flow
 from pipelines.threads import use_threads
 from simulators.messages import scan_messages
 from simulators.phantom import PhantomScan
 
-KSREGNET = (sys.executable, "-m", "ksregnet")
 PACE_READOUTS, PACE_COILS = 1024, 32
 TRAINING_STEPS = 2  # after one that is not timed
 

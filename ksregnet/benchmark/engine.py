@@ -1,22 +1,19 @@
 """Time `Tracker` on the phantom, from a frame's last spoke, beside the paper's chain."""
 
 import cProfile
-import multiprocessing
 import pstats
-import resource
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ksregnet.benchmark.processes import own_process, peak_mb
 from ksregnet_core.geometry import Vector
-from pipelines.threads import sleep_when_idle, use_threads
+from pipelines.threads import use_threads
 from simulators.phantom import PhantomScan
 
 if TYPE_CHECKING:
@@ -66,10 +63,12 @@ class Timing:
 def compare(case: Case, frames: int, device: str, threads: int | None) -> tuple[Timing, Timing]:
     """The default method and the paper's on the same spokes, each in a process of its own for its peak memory."""
     exam = _examine(case)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), sleep_when_idle, max_tasks_per_child=1) as pool:
-        runs = (("iterated", frames), ("paper", min(frames, PAPER_FRAMES * (1 if case.slices > 1 else 8))))
-        ours, paper = (pool.submit(_time, exam, *run, device, threads).result() for run in runs)
-    return ours, paper
+
+    def timed(method: str, count: int) -> Timing:
+        with own_process() as process:
+            return process.submit(_time, exam, method, count, device, threads).result()
+
+    return timed("iterated", frames), timed("paper", min(frames, PAPER_FRAMES * (1 if case.slices > 1 else 8)))
 
 
 def _examine(case: Case) -> Exam:
@@ -132,10 +131,3 @@ def _stages(tracker: Any, exam: Exam, whole_ms: float) -> dict[str, float]:
     spent_s = {(Path(file).name, function): row[3] for (file, _, function), row in rows}
     stages = {name: spent_s[key] / total_s * whole_ms for name, key in STAGES.items()}
     return stages | {"rest": whole_ms - sum(stages.values())}
-
-
-def peak_mb() -> float:
-    """Linux carries `ru_maxrss` over from the parent process, so there the kernel's own mark is read."""
-    if sys.platform == "linux":
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 
 from gadgets.messages import Pictures, Tracked
-from ksregnet.benchmark.serving import own_server
-from ksregnet.benchmark.tracking import Times, own_process, through_zeromq, track
+from ksregnet.benchmark.processes import own_process, own_server
+from ksregnet.benchmark.tracking import Times, through_zeromq, track
 from ksregnet.driving import fitting_pipeline, with_tumour
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.messages import ConfigName, Message
 from ksregnet_core.formats.mrd_writers import write_scan
-from ksregnet_core.formats.nifti import write_nifti
 from ksregnet_core.formats.tcp import connect
 from ksregnet_core.formats.zeromq import JOIN_TIMEOUT_S
 from pipelines.chain import PIPELINE_2D, Chain, flow
 from pipelines.loader import SHIPPED, load_pipeline
 from pipelines.threads import use_threads
 from simulators.client import drive
+from simulators.exports import write_mask
 from simulators.messages import Timed, file_messages, scan_messages
 from simulators.phantom import PhantomScan
 from simulators.scanner import play
@@ -52,7 +52,7 @@ def measure(matrix: int, coils: int, spokes: int, frames: int, device: str, othe
         folder = Path(name)
         file, mask = folder / "scan.h5", folder / "tumour.nii"
         write_scan(file, (message for _, message in messages))
-        write_nifti(mask, scan.mask(), scan.geometry)
+        write_mask(scan, mask)
         settings = {"spokes": spokes, "contours": mask, "device": device}
 
         whole = _intervals(tracker.submit(_direct, file, settings, paced=False).result()[2])

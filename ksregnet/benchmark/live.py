@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ksregnet.benchmark.engine import peak_mb
-from ksregnet.benchmark.tracking import Streamed, own_process, through_zeromq
+from ksregnet.benchmark.processes import own_process, peak_mb
+from ksregnet.benchmark.tracking import Streamed, through_zeromq, tracking_settings
 from ksregnet.report.run import Run
-from simulators.exports import write_mask
 from simulators.messages import scan_messages
 from simulators.phantom import PhantomScan
 
@@ -36,13 +35,6 @@ ROWS = {
     "koosh-ball": Case("The same as a koosh ball", {"acquisition": "koosh-ball"}, 15),
     "large": Case("256² × 32 slices of 3 mm, 16 coils", LARGE, 20),
 }
-
-
-def tracking_settings(scan: PhantomScan, folder: Path, device: str) -> dict[str, Any]:
-    """To follow the scan's tumour, whose mask is written into `folder`."""
-    write_mask(scan, folder / "tumour.nii")
-    counts = {"spokes": scan.sampler.spokes, "prior_spokes": scan.sampler.prior_spokes}
-    return counts | {"contours": folder / "tumour.nii", "contours_fit": True, "device": device}
 
 
 def measure(case: Case, seconds: float | None, device: str) -> list[str]:

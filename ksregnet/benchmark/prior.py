@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from ksregnet.benchmark.live import tracking_settings
+from ksregnet.benchmark.tracking import tracking_settings
 from ksregnet.report.run import Run
 from ksregnet_core.formats.contours import place_contours, read_contours, write_contours
 from ksregnet_core.formats.dicom_export import Series

@@ -1,9 +1,9 @@
 """A long scan, flat out through a server: no frame may be lost, and its memory must stay flat."""
 
-import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ksregnet.benchmark.processes import resident_mb
 from ksregnet.driving import fitting_pipeline, with_tumour
 from ksregnet_core.formats.messages import TICK_S, Acquisition, set_fields
 from ksregnet_core.formats.tcp import connect
@@ -37,7 +37,7 @@ def soak(address: str, pid: int, seconds: float, spokes: int) -> Soak:
         every = max(len(scan.sampler) // MEMORY_READINGS, 1)
         for number, timed in enumerate(with_tumour(_looped(scan), scan), 1):
             if number % every == 0:
-                memory_mb.append(_resident_mb(pid))
+                memory_mb.append(resident_mb(pid))
             yield timed
 
     with connect(address, JOIN_TIMEOUT_S) as connection:
@@ -68,7 +68,3 @@ def _looped(scan: PhantomScan) -> Iterator[Timed]:
         set_fields(readout.head, counters)
         yield spoke * sampler.tr_s, readout
     yield close
-
-
-def _resident_mb(pid: int) -> float:
-    return int(subprocess.run(["ps", "-o", "rss=", "-p", str(pid)], capture_output=True, check=True).stdout) / 1024

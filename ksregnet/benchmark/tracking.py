@@ -1,9 +1,8 @@
-"""The tracker in a process of its own, as in use. `time.monotonic()` is one clock for every process of a machine."""
+"""A scan tracked against the clock. `time.monotonic()` is one clock for every process of a machine."""
 
-import multiprocessing
 import time
 from collections.abc import Iterable
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,14 +11,14 @@ from threadpoolctl import threadpool_limits
 
 from gadgets.messages import Tracked
 from ksregnet_core.formats.messages import Acquisition, Message
-from ksregnet_core.formats.zeromq import ScannerEnd
+from ksregnet_core.formats.zeromq import FREE_PORT, ScannerEnd
 from pipelines.run import Watcher, run_scan
-from pipelines.threads import sleep_when_idle
+from simulators.exports import write_mask
 from simulators.messages import Timed
+from simulators.phantom import PhantomScan
 from simulators.scan import NOISE_READOUTS
 from simulators.scanner import Played, play
 
-FREE_PORT = "127.0.0.1:0"
 Times = dict[int, float]  # seconds, by frame
 
 
@@ -28,10 +27,6 @@ class Streamed:
     sent_s: list[float]  # the moment at which each spoke left
     tracked_s: Times  # the moment at which each position had been written
     played: Played
-
-
-def own_process() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), sleep_when_idle)
 
 
 class _Stopwatch(Watcher):
@@ -64,3 +59,10 @@ def through_zeromq(tracker: Executor, messages: Iterable[Timed], out: Path, sett
         scanner.wait_for_tracker()
         played = play(messages, send)
     return Streamed(sent_s[NOISE_READOUTS:], tracked.result(), played)
+
+
+def tracking_settings(scan: PhantomScan, folder: Path, device: str) -> dict[str, Any]:
+    """To follow the scan's tumour, whose mask is written into `folder`."""
+    write_mask(scan, folder / "tumour.nii")
+    counts = {"spokes": scan.sampler.spokes, "prior_spokes": scan.sampler.prior_spokes}
+    return counts | {"contours": folder / "tumour.nii", "contours_fit": True, "device": device}

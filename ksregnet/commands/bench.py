@@ -121,7 +121,7 @@ def _interfaces(matrix: int, coils: int, spokes: int, frames: int, device: str, 
 
 
 def _soak(seconds: float, spokes: int, device: str) -> None:
-    from ksregnet.benchmark.serving import own_server
+    from ksregnet.benchmark.processes import own_server
     from ksregnet.benchmark.soak import soak
 
     print(f"\nSoak: {seconds:g} s of scan, flat out through the server, with {spokes} spokes a frame.", flush=True)

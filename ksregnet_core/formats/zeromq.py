@@ -20,7 +20,7 @@ from ksregnet_core.errors import InputError, printable
 from ksregnet_core.formats import wire
 from ksregnet_core.formats.messages import Close, Message
 
-DEFAULT_ADDRESS = "tcp://127.0.0.1:5555"
+DEFAULT_ADDRESS, FREE_PORT = "tcp://127.0.0.1:5555", "tcp://127.0.0.1:0"
 JOIN_TIMEOUT_S = 60.0
 WINDOW_BYTES = 64 * wire.MIB
 CREDIT_BYTES = wire.MIB  # the tracker reports what it has taken at least this often

@@ -50,7 +50,7 @@ def test_a_command_that_fails_is_not_timed():
 def test_contours_reach_a_prior_at_inhale_and_come_back_from_a_file():
     words = prior.planning_position({"matrix": 96, "coils": 2, "prior_spokes": 150, "duration": 0.8}, "cpu").split()
     assert float(words[2]) < 1 < 7 < float(words[-2])
-    assert float(prior.round_trip({"matrix": 64}, "cpu").split()[1]) > 0.98
+    assert float(prior.round_trip({"matrix": 64}, "cpu").split()[1]) == 1
 
 
 @pytest.mark.parametrize(("words", "said"), [(["live"], "choose from 2d, "), (["engine"], "--row is for")])

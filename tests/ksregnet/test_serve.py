@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from ksregnet.benchmark.serving import own_server
+from ksregnet.benchmark.processes import own_server
 from ksregnet.benchmark.soak import soak
 from ksregnet.cli import app
 from ksregnet_core.errors import InputError
