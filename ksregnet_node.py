@@ -17,13 +17,13 @@ ERROR_ID = 8
 def run(connection: Any) -> None:
     """Take over a `gadgetron.external.Connection`, which has read the configuration and the header."""
     launched_s = time.monotonic()
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if "GADGETRON_EXTERNAL_LOG_LEVEL" not in os.environ:  # its default lets every library's debugging through
         logging.getLogger().setLevel(logging.WARNING)
     try:
-        from pipelines.threads import bound_libraries
+        from pipelines.threads import bound_libraries, sleep_when_idle
 
         bound_libraries()
+        sleep_when_idle()
         from pipelines.hosts.gadgetron import execute
     except Exception as error:
         _refuse(connection, f"{type(error).__name__}: {error}")

@@ -1,1 +1,1 @@
-"""What a person runs: the command line, reports, training and the benchmark."""
+"""What a person runs: the commands, and the view, reports, training, evaluation and benchmark behind them."""

@@ -14,9 +14,7 @@ def dice(found: np.ndarray, truth: np.ndarray) -> float:
 def centre_mm(weights: np.ndarray, spacing_mm: ArrayLike) -> np.ndarray:
     """Centre of mass of a (z, y, x) mask, hard or soft, in millimetres from the first voxel's centre."""
     profiles = [weights.sum(others, dtype=float) for others in ((1, 2), (0, 2), (0, 1))]
-    return np.array([profile @ np.arange(len(profile)) / profile.sum() for profile in profiles]) * np.asarray(
-        spacing_mm
-    )
+    return np.multiply([profile @ np.arange(len(profile)) / profile.sum() for profile in profiles], spacing_mm)
 
 
 def hd95_mm(found: np.ndarray, truth: np.ndarray, spacing_mm: ArrayLike) -> float:

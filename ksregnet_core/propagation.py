@@ -11,7 +11,7 @@ from ksregnet_core.checks import checked_image, checked_mask, checked_spacing
 from ksregnet_core.encoding.coils import bright_level
 from ksregnet_core.motion.contours import MovedStructure, Structure
 from ksregnet_core.motion.deformation import Deformation
-from ksregnet_core.motion.warping import Box, Grid
+from ksregnet_core.motion.warping import Grid
 from ksregnet_core.registration import Motion
 from ksregnet_core.trust import PriorWatch, Verdict, judge_surroundings, judge_visibility
 
@@ -24,7 +24,7 @@ class Propagation:
     ) -> None:
         prior, spacing = checked_image(prior), checked_spacing(spacing_mm)
         magnitude = np.abs(prior)
-        self.grid = Grid(magnitude.shape, Box.around(magnitude.shape, spacing))
+        self.grid = Grid.of(magnitude.shape, spacing)
         self.magnitude = torch.from_numpy(magnitude.astype(np.float32, order="C"))
         self._watch = PriorWatch()
         self.structures = {

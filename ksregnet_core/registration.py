@@ -14,7 +14,7 @@ from ksregnet_core.errors import InputError
 from ksregnet_core.methods import LEARNED, maker
 from ksregnet_core.methods.trial import finds_a_known_shift
 from ksregnet_core.motion.deformation import Deformation
-from ksregnet_core.motion.warping import Box, Grid
+from ksregnet_core.motion.warping import Grid
 from ksregnet_core.trust import Trust
 
 COLD_AFTER = 3  # untrusted frames in a row
@@ -52,7 +52,7 @@ class Registration:
         self._method = make(to_tensor(prior, np.complex64, on), spacing, maps, weights)
         self._capable = weights is None or finds_a_known_shift(self._method, prior, spacing, coil_maps)
         self._trust = Trust()
-        self._last_trusted = Deformation.none(Grid(prior.shape, Box.around(prior.shape, spacing)), on)
+        self._last_trusted = Deformation.none(Grid.of(prior.shape, spacing), on)
         self._start: Any | None = None
         self._untrusted = 0
 

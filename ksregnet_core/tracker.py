@@ -16,7 +16,7 @@ class Tracker:
     spacing_mm: (z, y, x).
     structures: boolean masks on the prior's grid, by name.
     coil_maps: smooth and complex, (z, coil, y, x); None for one coil.
-    method: "iterated" or "paper".
+    method: one of `methods.METHODS`.
     device: "auto" (the GPU where there is one), "cpu", "cuda" or "cuda:N".
     weights: a safetensors file from `ksregnet train`; None for the shipped ones.
     """

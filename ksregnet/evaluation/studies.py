@@ -80,9 +80,8 @@ def parse_methods(given: Sequence[str]) -> list[Contender]:
         if len(label) > LONGEST_LABEL or not label.isprintable():
             raise InputError(f"a label is one line of at most {LONGEST_LABEL} letters")
         contenders.append(Contender(label or method + (f" {sha256(weights)[:6]}" if weights else ""), method, weights))
-    label, count = Counter(each.label for each in (*contenders, UNTRACKED.contender, FULL_FLOW.contender)).most_common(
-        1
-    )[0]
+    labels = Counter(each.label for each in (*contenders, UNTRACKED.contender, FULL_FLOW.contender))
+    ((label, count),) = labels.most_common(1)
     if count > 1:
         raise InputError(f"two methods are both called {label!r}: tell them apart as LABEL:METHOD")
     return contenders

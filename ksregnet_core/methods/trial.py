@@ -6,7 +6,7 @@ from ksregnet_core.encoding.finufft_backend import Finufft
 from ksregnet_core.encoding.trajectories import golden_angle
 from ksregnet_core.geometry import Vector
 from ksregnet_core.methods.interface import Method
-from ksregnet_core.motion.warping import Box, Grid
+from ksregnet_core.motion.warping import Grid
 
 SHIFT_MM, WORST_MM, SPOKES = np.array([0.0, 8.0, -5.0]), 1.5, 13
 
@@ -18,8 +18,6 @@ def finds_a_known_shift(method: Method, prior: np.ndarray, spacing_mm: Vector, c
     moved = np.roll(prior, steps, (0, 1, 2))[:, None] * (1 if coil_maps is None else coil_maps)
     trajectory = golden_angle(np.arange(SPOKES), max(rows, columns))
     kspace = Finufft((slices, rows, columns)).aim(trajectory).forward(moved)
-    field = method.fit(kspace, trajectory, None).deformation.field_mm(
-        Grid(prior.shape, Box.around(prior.shape, spacing_mm))
-    )
+    field = method.fit(kspace, trajectory, None).deformation.field_mm(Grid.of(prior.shape, spacing_mm))
     errors_mm = np.linalg.norm(field.T + steps * spacing_mm, axis=-1).T
     return bool(np.average(errors_mm, weights=np.abs(prior) / np.abs(prior).max()) <= WORST_MM)

@@ -45,7 +45,7 @@ class Structure:
         start = np.floor(self._first - most).astype(int)
         shape = tuple((np.ceil(self._last - least).astype(int) + 1 - start).tolist())
         self._block = self._block.to(deformation.field.device)
-        share = deformation.pull(self._block, self._box, Grid(shape, Box.around(shape, self._spacing_mm, start)))
+        share = deformation.pull(self._block, self._box, Grid.of(shape, self._spacing_mm, start))
         if not share.any():  # squeezed in between the voxels
             return MovedStructure(share, start, deformation.move_points([self._centre_mm])[0])
         return MovedStructure(share, start, centre_mm(share, self._spacing_mm) + start * self._spacing_mm)

@@ -37,6 +37,11 @@ class Grid(NamedTuple):
     shape: tuple[int, ...]
     box: Box
 
+    @classmethod
+    def of(cls, shape: Sequence[int], spacing_mm: Vector, start: Sequence[int] = (0, 0, 0)) -> "Grid":
+        """The prior's own voxels: all of them, or a block as for `Box.around`."""
+        return cls(tuple(shape), Box.around(shape, spacing_mm, start))
+
     def indices_in(self, other: "Grid", device: torch.device | None = None) -> list[Tensor]:
         """For each of z, y and x, where this grid's voxels lie among another's."""
         lines = zip(self.shape, *self.box.centres_in(other.box, self.shape, other.shape).tolist(), strict=True)
