@@ -7,14 +7,16 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate, count
 
 import numpy as np
 
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats import wire
-from ksregnet_core.formats.header import parse_header
+from ksregnet_core.formats.header import ScanHeader, parse_header
 from ksregnet_core.formats.messages import Acquisition, Close, Config, ConfigName, Error, Header, Image, Message, Text
 from ksregnet_core.formats.tcp import Connection, ConnectionBroken
+from ksregnet_core.stream.census import EVIDENCE
 from ksregnet_core.stream.clock import Clock
 from ksregnet_core.stream.readouts import is_imaging
 from simulators.messages import Timed
@@ -73,6 +75,8 @@ class _Client:
         self.errors: list[str] = []
         self.cut = self._answered = False
         self._connection, self._clock = connection, Clock(None)
+        self._header: ScanHeader | None = None
+        self._first_stamps: list[int] = []
         self._last: Message = Close()
         self._spoke_times_s, self._sent_s = array("d"), array("d")
 
@@ -80,9 +84,9 @@ class _Client:
         if self._answered:
             raise _Ended
         if isinstance(message, Header):
-            self._clock = Clock(parse_header(message.xml).tr_ms)
-        elif isinstance(message, Acquisition) and is_imaging(message.head):
-            self._note(message)
+            self._header = parse_header(message.xml)
+        elif isinstance(message, Acquisition) and self._header and is_imaging(message.head, self._header.encoding):
+            self._note(message.head.acquisition_time_stamp, self._header)
         self._last = message
         try:
             self._connection.send(message)
@@ -116,10 +120,14 @@ class _Client:
         finally:
             self._answered = True
 
-    def _note(self, spoke: Acquisition) -> None:
-        """When each spoke that advances the scan's clock was sent."""
-        time_s = self._clock.read(spoke.head.acquisition_time_stamp, len(self._sent_s))
-        if not self._sent_s or time_s >= self._spoke_times_s[-1]:
+    def _note(self, stamp: int, header: ScanHeader) -> None:
+        """When each spoke that advances the scan's clock was sent. The first ones show what its stamps count."""
+        if len(first := self._first_stamps) < EVIDENCE:
+            first.append(stamp)
+            self._sent_s.append(time.monotonic())
+            self._clock = Clock.of(header, first)
+            self._spoke_times_s = array("d", accumulate(map(self._clock.read, first, count()), max))
+        elif (time_s := self._clock.read(stamp, len(self._sent_s))) >= self._spoke_times_s[-1]:
             self._sent_s.append(time.monotonic())
             self._spoke_times_s.append(time_s)
 
