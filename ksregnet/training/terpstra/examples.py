@@ -75,7 +75,7 @@ class Examples:
 
     def _phase(self, which: int, rng: np.random.Generator) -> Tensor:
         if self._recipe.phase_maps:
-            rng = np.random.default_rng([self._recipe.seed, which, rng.integers(self._recipe.phase_maps)])
+            rng = np.random.default_rng([self._recipe.seed, which, int(rng.integers(self._recipe.phase_maps))])
         return torch.from_numpy(synthetic_phase(SHAPE, self._canvases[which].spacing_mm, rng)).to(self._device)
 
     def _undersampled(self, images: Tensor, rng: np.random.Generator) -> Tensor:

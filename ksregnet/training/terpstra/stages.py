@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from typing import Protocol, cast
 
 import torch
@@ -78,7 +79,7 @@ class SpynetStage:
         """The level's four inputs with the two components of the flow that it should give; and the odds for `_crop`."""
         gridded, full, flow = self._examples.draw()
         reference, frame = self._parts.reconstruct(gridded).split(1)
-        inputs = run(lambda *images: self._network.inputs(*images, self.level), reference, frame)[0]
+        inputs = run(partial(self._network.inputs, level=self.level), reference, frame)[0]
         flow, tissue = (F.avg_pool2d(x, shrink(self.level)) for x in (flow / shrink(self.level), full[1:]))
         return torch.cat([inputs, flow]), (flow - inputs[2:]).square().sum(0) * tissue[0] + 1e-5
 

@@ -1,4 +1,4 @@
-"""Elastix (Klein et al. 2010), from the optional extra. Shao et al. give no settings, so it runs with its own."""
+"""Elastix (Klein et al. 2010), from the optional extra. Shao et al. give no settings, so it keeps nearly all its own."""
 
 import warnings
 from typing import Any
@@ -11,7 +11,8 @@ from ksregnet_core.errors import InputError
 from ksregnet_core.geometry import Vector
 
 FEWEST_SLICES = 4  # that Elastix can smooth across; fewer are registered one by one
-CHANGES = {"WriteResultImage": "false"}  # to its default B-spline settings
+# To its default B-spline settings. With the default penalty on bending, 1, the streaks fold most fields.
+CHANGES = {"WriteResultImage": "false", "Metric1Weight": "10"}
 
 
 class Elastix:

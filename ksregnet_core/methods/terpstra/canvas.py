@@ -1,10 +1,11 @@
 """The grid that these methods work on, whatever the scan's matrix: Terpstra's 224 × 224, on the prior's own slices."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from ksregnet_core.geometry import Vector
 from ksregnet_core.motion.filters import along_axes
 from ksregnet_core.motion.warping import Box, Grid
 
@@ -15,10 +16,11 @@ WHITE = 99  # the percentile of the prior that reads as 1
 class Canvas:
     """Square pixels about the prior's middle, wide enough to hold all of it. Beyond the prior, images are 0."""
 
-    def __init__(self, shape: tuple[int, ...], spacing_mm: Vector) -> None:
-        prior = Grid(shape, Box.around(shape, spacing_mm))
-        self.pixel_mm = max(prior.box.size_mm[1:].max() / SIDE, min(PIXEL_MM, *spacing_mm[1:]))
-        self.spacing_mm = (spacing_mm[0], self.pixel_mm, self.pixel_mm)
+    def __init__(self, shape: tuple[int, ...], spacing_mm: Sequence[float]) -> None:
+        thickness, height, width = spacing_mm
+        prior = Grid(shape, Box.around(shape, (thickness, height, width)))
+        self.pixel_mm = max(prior.box.size_mm[1:].max() / SIDE, min(PIXEL_MM, height, width))
+        self.spacing_mm = (thickness, self.pixel_mm, self.pixel_mm)
         size_mm = np.multiply((shape[0], SIDE, SIDE), self.spacing_mm)
         self.box = Box(prior.box.corner_mm + (prior.box.size_mm - size_mm) / 2, size_mm)
         _, *lines = zip(Grid((shape[0], SIDE, SIDE), self.box).indices_in(prior), shape, strict=True)
