@@ -1,4 +1,4 @@
-"""Elastix (Klein et al. 2010), from the optional extra. Shao et al. give no settings, so it keeps nearly all its own."""
+"""Elastix (Klein et al. 2010), from the optional extra. Shao et al. give no settings, so it keeps most of its own."""
 
 import warnings
 from typing import Any
