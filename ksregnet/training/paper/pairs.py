@@ -46,7 +46,7 @@ class Pairs:
         if np.iscomplexobj(images):
             return turn
         if self._phase_maps:
-            rng, turn = np.random.default_rng([which, rng.integers(self._phase_maps)]), np.complex64(1)
+            rng, turn = np.random.default_rng([which, int(rng.integers(self._phase_maps))]), np.complex64(1)
         return turn * synthetic_phase(images.shape[1:], self._cines[which].spacing_mm, rng)
 
 

@@ -72,7 +72,8 @@ class PaperNetwork(nn.Module):
             views = _without_phase(views, views.prior if self.variant.full_prior else views.undersampled_prior)
         x, sides = self._channels(views).squeeze(2), shape[-self.axes :]
         x = F.pad(x, [extra for count in reversed(sides) for extra in (0, -count % COARSEST)])
-        return self._u_net(x)[(..., *map(slice, sides))].float().reshape(batch, self.axes, *shape)
+        velocity = self._u_net(x).float().reshape(batch, self.axes, -1, *x.shape[-2:])
+        return velocity[:, :, : shape[0], : shape[1], : shape[2]]
 
     def _channels(self, views: Views) -> Tensor:
         """Real and imaginary parts. The frame goes in as its difference from the undersampled prior, where that does.

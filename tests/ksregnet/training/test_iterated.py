@@ -73,6 +73,8 @@ def test_a_run_pauses_resumes_and_gives_weights_that_track_takes(data, tmp_path,
             break  # as Ctrl-C would
     paused, notes = weights.read(out / "checkpoint.safetensors", "iterated")
     assert notes["step"] == "2" and not first.result.exists()
+    earliest = {"recipe": "{'steps': 6, 'slices': 1, 'abdomens': 1, 'seed': 3}", "step": "2", "seconds": "1"}
+    weights.write(out / "checkpoint.safetensors", "iterated", paused, **earliest)  # the notes of version 0.1.0
 
     command = ["train", str(data), "--out", str(out), "--slices", "1", "--abdomens", "1", "--device", device]
     assert "was made with" in str(CliRunner().invoke(app, [*command, "--seed", "4"]).exception)
