@@ -50,7 +50,8 @@ class Registration:
         maps = None if coil_maps is None else to_tensor(checked_maps(coil_maps, prior.shape), np.complex64, on)
         self._slices, self._coils = len(prior), 1 if maps is None else maps.shape[1]
         self._method = make(to_tensor(prior, np.complex64, on), spacing, maps, weights)
-        self._capable = weights is None or finds_a_known_shift(self._method, prior, spacing, coil_maps)
+        proven = method == "iterated" and weights is None
+        self._capable = proven or finds_a_known_shift(self._method, prior, spacing, coil_maps)
         self._trust = Trust()
         self._last_trusted = Deformation.none(Grid.of(prior.shape, spacing), on)
         self._start: Any | None = None

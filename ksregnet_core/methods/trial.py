@@ -1,4 +1,4 @@
-"""A trial for weights of unknown quality. Trust leans on the network's own word, which a bad network gives freely."""
+"""A trial for all but the default method's shipped weights. A weak method can fit the spokes and still be far off."""
 
 import numpy as np
 

@@ -193,3 +193,9 @@ def test_the_papers_chain_applies_its_networks_velocity(slices, device, tmp_path
     assert frame.reason == "the weights cannot find a known shift"
     with pytest.raises(InputError, match="does not hold weights for the iterated method"):
         patient.tracker(weights=tmp_path / "paper.safetensors")
+
+
+def test_a_published_method_that_misses_a_known_shift_is_never_trusted():
+    patient = Patient()
+    frame = patient.tracker(method="regnet").step(*patient.spokes())
+    assert (frame.trusted, frame.reason) == (False, "the weights cannot find a known shift")

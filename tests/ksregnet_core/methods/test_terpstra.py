@@ -57,10 +57,11 @@ def test_optical_flow_finds_a_known_field_in_full_images():
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("method", ["flow", "spynet", "dautomap-flow", "dautomap-spynet"])
-def test_follows_a_known_shift_and_trusts_it(method, device):
+def test_follows_a_known_shift_and_is_trusted_only_if_close(method, device):
     patient = Patient((1, 165, 79), (8, 1.6, 3), coils=3, scale=1e-9)
-    frame = patient.follow(patient.tracker(method=method, device=device), SHIFT, frames=1)
+    frame = patient.tracker(method=method, device=device).step(*patient.spokes(SHIFT))
     assert patient.error(frame, SHIFT) < (3 if "spynet" in method else 1)  # of 6.7 mm: SPyNET is briefly trained
+    assert frame.trusted == ("spynet" not in method)
     centre = centre_mm(patient.mask, patient.spacing)
     moved = frame.move_points([centre])
     back = [ndimage.map_coordinates(part, (moved / patient.spacing).T, order=1)[0] for part in frame.field_mm]
