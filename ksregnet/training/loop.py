@@ -63,12 +63,12 @@ class Training:
                     yield self._report(recent)
                     recent.clear()
                 if time.monotonic() - saved > CHECKPOINT_EVERY_S:
-                    self._save(self._checkpoint, self._optimisers_state())
+                    self._save_checkpoint()
                     saved = time.monotonic()
         finally:
-            self._save(self._checkpoint, self._optimisers_state())
+            self._save_checkpoint()
         if self.step >= self.recipe.steps:
-            self._save(self.result, {})
+            self._save(self.result, _nameless(self.recipe), {})
 
     def _learn(self) -> dict[str, Tensor]:
         done = self.step / self.recipe.steps
@@ -87,10 +87,13 @@ class Training:
                 print(f"step {self.step} seconds {self.seconds:.0f} {terms}", file=log)
         return means
 
-    def _save(self, path: Path, more: dict[str, Tensor]) -> None:
+    def _save_checkpoint(self) -> None:
+        self._save(self._checkpoint, self.recipe, self._optimisers_state())
+
+    def _save(self, path: Path, recipe: Recipe, more: dict[str, Tensor]) -> None:
         if self.writes:
             counts = {"step": self.step, "seconds": self.seconds, "cpu_seconds": self.cpu_seconds}
-            notes = {name: f"{value:.0f}" for name, value in counts.items()} | {"recipe": str(asdict(self.recipe))}
+            notes = {name: f"{value:.0f}" for name, value in counts.items()} | {"recipe": str(asdict(recipe))}
             weights.write(path, self.recipe.method, self.course.network.state_dict() | more, **notes)
 
     def _optimisers_state(self) -> dict[str, Tensor]:
@@ -129,3 +132,8 @@ class Training:
             optimiser.load_state_dict(whole)
         self.step, self.seconds = int(notes["step"]), float(notes["seconds"])
         self.cpu_seconds = float(notes.get("cpu_seconds", 0))
+
+
+def _nameless(recipe: Recipe) -> Recipe:
+    """For weights, which get handed on: subjects and files are often named after the patient."""
+    return replace(recipe, left_out=recipe.left_out and ("...",) * len(recipe.left_out), start=recipe.start and "...")
