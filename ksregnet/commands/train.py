@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ksregnet.flags import given, with_groups
+from ksregnet.flags import Device, Group, given, with_groups
 from ksregnet_core.methods import LEARNED
 from ksregnet_core.settings import AccumulatorSettings
 
@@ -55,14 +55,14 @@ def train(
     minutes: Annotated[
         float, typer.Option(min=0, help="Pause at a checkpoint after this long. With --adapt: end within it, or 2.")
     ] = float("inf"),
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: Device = "auto",
     adapt: Annotated[
         bool, typer.Option("--adapt", help="Adapt the default weights to the patient of one radial scan.")
     ] = False,
     scan_seconds: Annotated[
         float | None, typer.Option(min=0, help="Read so much of each radial scan. Default: all; with --adapt, 60.")
     ] = None,
-    group: Annotated[str | None, typer.Option(help="The HDF5 group to read, if a file holds several scans.")] = None,
+    group: Group = None,
     **settings: Any,
 ) -> None:
     """Train a method's weights. Ctrl-C leaves a checkpoint, from which the same command resumes."""

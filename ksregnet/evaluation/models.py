@@ -98,7 +98,7 @@ class Models:
     def _recipe(self, arm: Arm, case: Case) -> Recipe:
         assert arm.variant is not None
         (_, method, start), schooling = arm.contender, self._schooling
-        of_shao = TABLE[method].maker == TABLE["paper"].maker  # the others have one network for 2D and 3D
+        of_shao = TABLE[method].family == "paper"  # the others have one network for 2D and 3D
         return Recipe(
             steps=schooling.steps,
             slices=schooling.batch,

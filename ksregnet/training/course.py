@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,7 +13,7 @@ from ksregnet.training.cines import SubjectCine, split
 from ksregnet_core.errors import InputError
 from ksregnet_core.methods import LEARNED, TABLE
 
-# By the package that holds a method's maker: the class of its course, made from (recipe, cines, device)
+# By a method's family: the class of its course, made from (recipe, cines, device)
 COURSES = {
     "iterated": "ksregnet.training.iterated.course:IteratedCourse",
     "paper": "ksregnet.training.paper.course:PaperCourse",
@@ -71,11 +72,16 @@ def course_for(recipe: Recipe, cines: Sequence[SubjectCine], device: torch.devic
     """The course of the recipe's method, on the subjects that are not left out."""
     if recipe.method not in LEARNED:
         raise InputError(f"{recipe.method!r} is not a learned method: choose from {', '.join(LEARNED)}")
-    family = TABLE[recipe.method].maker.split(".")[0]
+    family = TABLE[recipe.method].family
     if family != "paper" and (recipe.window or recipe.demodulate):
         raise InputError(f"--window and --demodulate are for the paper method and its ablations, not {recipe.method}")
     make: CourseMaker = resolve_name(COURSES[family])
     return make(recipe, split(cines, recipe.left_out)[0], device)
+
+
+def new_rng() -> np.random.Generator:
+    """For a course that draws with NumPy: it follows from torch's generator, and so from the loop's seed."""
+    return np.random.default_rng(int(torch.randint(2**62, ())))
 
 
 def gradients_of(loss: Tensor, network: nn.Module) -> list[Tensor]:

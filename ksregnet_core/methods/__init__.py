@@ -16,6 +16,11 @@ class Entry(NamedTuple):
     options: Mapping[str, Any]  # the maker's keywords
     learned: bool  # whether it has weights, which `ksregnet train` makes
 
+    @property
+    def family(self) -> str:
+        """The folder that holds its maker."""
+        return self.maker.partition(".")[0]
+
 
 _PAPER, _ELASTIX, _TERPSTRA = "paper.method:Paper", "elastix.method:elastix", "terpstra.method:terpstra"
 TABLE = {

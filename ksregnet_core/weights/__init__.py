@@ -7,6 +7,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from ksregnet_core.errors import InputError
+from ksregnet_core.files import replacing
 
 FORMAT = "ksregnet-weights-1"
 PARTS = {"dautomap-spynet": ("dautomap-flow", "spynet")}  # a method that joins the networks of others
@@ -18,11 +19,9 @@ def shipped(method: str, volumes: bool = False) -> Path:
 
 
 def write(path: Path, method: str, tensors: dict[str, Tensor], **notes: str) -> None:
-    """Replace `path` in one step, so that an interrupted write leaves the old file whole."""
-    partial = path.with_name(path.name + ".partial")
     flat = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    partial.write_bytes(save(flat, {"format": FORMAT, "method": method, **notes}))
-    partial.replace(path)
+    with replacing(path) as partial:
+        partial.write_bytes(save(flat, {"format": FORMAT, "method": method, **notes}))
 
 
 def read(path: Path, method: str) -> tuple[dict[str, Tensor], dict[str, str]]:

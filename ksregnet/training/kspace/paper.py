@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ksregnet.training.course import Lesson, Recipe
+from ksregnet.training.course import Lesson, Recipe, new_rng
 from ksregnet.training.kspace.scans import RadialScan
 from ksregnet.training.kspace.splits import as_slices
 from ksregnet.training.paper.learner import BATCH, PaperLearner
@@ -41,7 +41,7 @@ class PaperOnSpokes(PaperLearner):
         self._scans, self._size = scans, (recipe.slices or BATCH) if axes == 2 else 1
 
     def lesson(self, done: float) -> Lesson:
-        rng = np.random.default_rng(int(torch.randint(2**62, ())))
+        rng = new_rng()
         prior, maps, kspace, trajectory = draw(
             self._scans[int(rng.integers(len(self._scans)))], self._size, rng, self._device
         )

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ksregnet.training.cines import SubjectCine
-from ksregnet.training.course import Lesson, Recipe
+from ksregnet.training.course import Lesson, Recipe, new_rng
 from ksregnet.training.paper.learner import BATCH, PaperLearner
 from ksregnet.training.paper.pairs import Pairs
 from ksregnet_core.encoding.trajectories import GOLDEN_ANGLE, planar, readout
@@ -37,7 +37,7 @@ class PaperCourse(PaperLearner):
         self._gridding = cache(partial(self._new_gridding, recipe.slices or BATCH))
 
     def lesson(self, done: float) -> Lesson:
-        rng = np.random.default_rng(int(torch.randint(2**62, ())))
+        rng = new_rng()
         side, spokes = int(rng.choice(MATRICES)), rng.choice(self._recipe.spokes or SPOKES)
         pairs = [self._pairs.draw((self._slices, side, side), rng) for _ in range(self._recipe.slices or BATCH)]
         source, target = torch.stack(pairs, 1)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ksregnet.training.cines import SubjectCine, synthetic_phase
-from ksregnet.training.course import Recipe
+from ksregnet.training.course import Recipe, new_rng
 from ksregnet_core.encoding.trajectories import golden_angle
 from ksregnet_core.errors import InputError
 from ksregnet_core.methods.gridding import Gridding
@@ -49,7 +49,7 @@ class Examples:
     @torch.no_grad()
     def draw(self, flows: bool = True) -> Example:
         """Without `flows`, only the images mean anything."""
-        rng = np.random.default_rng(int(torch.randint(2**62, ())))
+        rng = new_rng()
         which = int(rng.integers(len(self._cines)))
         phases, slices = self._cines[which].images.shape[:2]
         key = (which, int(rng.integers(slices)), *rng.choice(phases, 2, replace=False).tolist())

@@ -15,7 +15,7 @@ from ksregnet_core.methods.interface import Fit
 from ksregnet_core.methods.paper.network import PaperNetwork, Views, peak
 from ksregnet_core.motion.deformation import Deformation
 from ksregnet_core.motion.fields import components, voxel_size
-from ksregnet_core.motion.warping import Box, Grid
+from ksregnet_core.motion.warping import Grid
 
 SQUARINGS = 7
 
@@ -47,7 +47,7 @@ class Paper:
         weights.load(self._network, name, weights_file, volumes=shape[0] > 1)
         self._network.to(prior.device)
         self._peak = float(peak(prior))
-        self._prior, self._grid = prior / self._peak, Grid(shape, Box.around(shape, spacing_mm))
+        self._prior, self._grid = prior / self._peak, Grid.of(shape, spacing_mm)
         self._gridding = Gridding(shape, coil_maps, KbNufft(shape, prior.device))
 
     def fit(self, kspace: np.ndarray, trajectory: np.ndarray, start: None) -> Fit:

@@ -18,7 +18,7 @@ class Canvas:
 
     def __init__(self, shape: tuple[int, ...], spacing_mm: Sequence[float]) -> None:
         thickness, height, width = spacing_mm
-        prior = Grid(shape, Box.around(shape, (thickness, height, width)))
+        prior = Grid.of(shape, (thickness, height, width))
         self.pixel_mm = max(prior.box.size_mm[1:].max() / SIDE, min(PIXEL_MM, height, width))
         self.spacing_mm = (thickness, self.pixel_mm, self.pixel_mm)
         size_mm = np.multiply((shape[0], SIDE, SIDE), self.spacing_mm)

@@ -14,7 +14,7 @@ from ksregnet_core.methods.interface import Fit
 from ksregnet_core.methods.terpstra.canvas import Canvas, white_level
 from ksregnet_core.motion.deformation import Deformation
 from ksregnet_core.motion.fields import components, voxel_size
-from ksregnet_core.motion.warping import Box, Grid
+from ksregnet_core.motion.warping import Grid
 
 Reconstruction = Callable[[Tensor], Tensor]  # from the NUFFT's complex (slice, y, x) image to a magnitude
 Estimator = Callable[[Tensor, Tensor], Tensor]  # as `flow.optical_flow`
@@ -33,7 +33,7 @@ class TwoSteps:
         full_prior: bool = False,
     ) -> None:
         shape = (prior.shape[0], prior.shape[1], prior.shape[2])
-        self._prior, self._grid = prior / white_level(prior.abs()), Grid(shape, Box.around(shape, spacing_mm))
+        self._prior, self._grid = prior / white_level(prior.abs()), Grid.of(shape, spacing_mm)
         self._canvas, self._gridding = Canvas(shape, spacing_mm), Gridding(shape, coil_maps)
         self._reconstruct, self._estimate, self._full_prior = reconstruct, estimate, full_prior
 
