@@ -20,7 +20,7 @@ from ksregnet_core.geometry import Geometry
 from tests.fuzzing import mutations
 from tests.fuzzing.mutations import damaged, rearranged, spoil_field, times
 from tests.fuzzing.scans import KINDS, accumulate, scan
-from tests.whole import read_messages
+from tests.support.whole import read_messages
 
 FORMATS = Path(__file__).parents[1] / "ksregnet_core" / "formats"
 RECORDED = [path.read_bytes() for path in sorted((FORMATS / "transcripts").glob("*.bin"))]

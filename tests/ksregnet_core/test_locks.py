@@ -13,8 +13,8 @@ from ksregnet_core.parallel import lock_and_condition
 from pipelines.hosts.backlog import Backlog
 from pipelines.sinks.holds import Holds
 from pipelines.sinks.publisher import Publisher
-from tests.decided_frames import decided
-from tests.pipelines.test_live import chain_with
+from tests.pipelines.hosts.test_live import chain_with
+from tests.support.decided_frames import decided
 
 
 def interrupted(action, moment):

@@ -22,7 +22,7 @@ from pipelines.sinks.beam_log import read_decisions
 from pipelines.sinks.run_folder import read_record
 from simulators.messages import scan_messages
 from simulators.phantom import PhantomScan
-from tests.whole import read_track, send_all
+from tests.support.whole import read_track, send_all
 
 SMALL_3D = {"matrix": 64, "slices": 6, "slice_mm": 8, "coils": 2, "lead_in": "held", "duration": 3, "tr_ms": 4}
 STACK = SMALL_3D | {"prior_spokes": 104, "spokes": 13}

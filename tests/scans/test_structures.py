@@ -14,8 +14,8 @@ from ksregnet_core.formats.zeromq import ScannerEnd
 from pipelines.run import run_scan
 from tests.fuzzing.dicom_files import dicom, outlined
 from tests.scans.scanner import AXES, POSITION, TARGET_MM, Scan
-from tests.servers import converse, serving
-from tests.whole import send_all
+from tests.support.servers import converse, serving
+from tests.support.whole import send_all
 
 NAMES = ["=1+1", "<b>", "Läsion, links"]
 SHIFT_MM = (6.0, 3.0, 0.0)  # two pixels each way

@@ -12,7 +12,7 @@ from pipelines.chain import flow
 from pipelines.run import run_scan
 from tests.scans import scanner
 from tests.scans.scanner import AXES, POSITION, TARGET_MM, Scan, setting, with_others
-from tests.whole import read_track
+from tests.support.whole import read_track
 
 TRACKED = {"prior_spokes": 104, "spokes": 13, "after": 52, "tick_ms": 2.5}
 SHIFT_MM = (4.0, -3.0, 0.0)

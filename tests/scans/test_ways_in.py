@@ -21,8 +21,8 @@ from pipelines.hosts.zeromq import ZeroMQHost
 from pipelines.loader import parse_pipeline
 from tests.scans import scanner
 from tests.scans.scanner import AXES, DEGREES, POSITION, TR_MS, Scan, setting, with_column, with_others
-from tests.servers import PATIENCE_S, config, serving
-from tests.whole import read_messages, send_all
+from tests.support.servers import PATIENCE_S, config, serving
+from tests.support.whole import read_messages, send_all
 
 GOLDEN = {"unit": None, "settings": {"angles": "golden"}}
 OBLONG = {"matrix": (48, 32), "pixel_mm": (3, 4.5)}

@@ -7,7 +7,7 @@ import pytest
 from ksregnet_core.formats import wire
 from simulators.client import drive
 from tests.scans.scanner import SPACE, Scan, setting
-from tests.servers import config, dial, serving
+from tests.support.servers import config, dial, serving
 
 SPACES = "".join(f"<{name}Space>{SPACE.format(8, 8, 1, 90, 90, 5)}</{name}Space>" for name in ("encoded", "recon"))
 SECOND_ENCODING = {

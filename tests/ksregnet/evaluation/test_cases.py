@@ -14,7 +14,7 @@ from ksregnet_core.formats.grids import affine_geometry
 from ksregnet_core.formats.nifti import write_nifti
 from ksregnet_core.geometry import Geometry
 from tests.simulators.ocmr_like import write_ocmr
-from tests.sliding_cines import SIDE, SPACING, sliding, write_pairs
+from tests.support.sliding_cines import SIDE, SPACING, sliding, write_pairs
 
 GEOMETRY = Geometry((2, SIDE, SIDE), SPACING, (10, -20, 30))
 IMAGES, MASKS = sliding(0, slices=2)

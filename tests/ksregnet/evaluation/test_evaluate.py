@@ -11,7 +11,7 @@ from ksregnet.cli import app
 from ksregnet.evaluation import charts, folder, models
 from ksregnet.evaluation.scoring import Scorer
 from ksregnet_core.errors import InputError
-from tests.sliding_cines import SPACING, sliding, write_pairs
+from tests.support.sliding_cines import SPACING, sliding, write_pairs
 
 LABEL = "=1+1 <b>$Läsion, links$"
 

@@ -13,7 +13,7 @@ from ksregnet.evaluation.options import Options
 from ksregnet.evaluation.run import sampling_of
 from ksregnet.evaluation.statistics import holm, limits_of_agreement, wilcoxon
 from ksregnet.evaluation.studies import Arm, Contender
-from tests.sliding_cines import SIDE, SPACING, sliding
+from tests.support.sliding_cines import SIDE, SPACING, sliding
 
 
 def case_of(images, masks):

@@ -6,7 +6,7 @@ from ksregnet.training.cines import phantom_breath, phantom_cine, read_cines, sp
 from ksregnet_core.errors import InputError
 from tests.ksregnet_core.formats.test_dicom import STORED, save_cine
 from tests.simulators.ocmr_like import write_ocmr
-from tests.sliding_cines import sliding, write_pairs
+from tests.support.sliding_cines import sliding, write_pairs
 
 
 def test_a_folder_of_every_kind_gives_each_cine_once(tmp_path):

@@ -5,9 +5,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import ndimage
-from typer.testing import CliRunner
 
-from ksregnet.cli import app
 from ksregnet.training.course import Recipe
 from ksregnet.training.kspace import adapting, verdict
 from ksregnet.training.kspace.paper import PaperOnSpokes, draw
@@ -23,6 +21,7 @@ from ksregnet_core.methods.iterated.formulas import DOUBT, INFLOW
 from ksregnet_core.prior.model import Prior
 from tests.scans.scanner import Scan
 from tests.simulators.exact import exact_spoke, relative_error
+from tests.support.commands import ksregnet
 
 CPU, SIDE, SPACING_MM = torch.device("cpu"), 64, (6.0, 2.7, 2.7)
 RADIUS = np.hypot(*(np.indices((SIDE, SIDE)) - SIDE // 2))
@@ -179,10 +178,6 @@ def test_augmented_spokes_are_those_of_the_augmented_prior(seed):
     assert relative_error(kspace, spokes_of(prior * maps, trajectory)) < 1e-4
 
 
-def run(*words):
-    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).output
-
-
 SMALL = "--spokes", 5, "--prior-spokes", 50
 KINDS = {
     "slice": ("--duration", 2),
@@ -195,7 +190,7 @@ KINDS = {
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scans")
     for kind, options in KINDS.items():
-        run("simulate", "phantom", "--matrix", 32, "--coils", 2, *SMALL, *options, "--to", folder / f"{kind}.h5")
+        ksregnet("simulate", "phantom", "--matrix", 32, "--coils", 2, *SMALL, *options, "--to", folder / f"{kind}.h5")
     return folder
 
 
@@ -213,7 +208,9 @@ def coarse(monkeypatch):
     ],
 )
 def test_the_command_trains_on_radial_files(files, tmp_path, coarse, kind, method):
-    assert "Wrote" in run("train", files / f"{kind}.h5", *SMALL, "--method", method, "--steps", 2, "--out", tmp_path)
+    assert "Wrote" in ksregnet(
+        "train", files / f"{kind}.h5", *SMALL, "--method", method, "--steps", 2, "--out", tmp_path
+    )
     state, _ = weights.read(tmp_path / "checkpoint.safetensors", method)
     moments = [tensor for name, tensor in state.items() if name.endswith("exp_avg")]
     assert all(moment.isfinite().all() for moment in moments) and any(moment.any() for moment in moments)
@@ -221,9 +218,9 @@ def test_the_command_trains_on_radial_files(files, tmp_path, coarse, kind, metho
 
 
 def test_a_saved_prior_serves_and_weights_that_are_no_better_are_not_written(files, tmp_path, coarse):
-    run("prior", files / "slice.h5", "--prior-spokes", 50, "--out", tmp_path / "prior")
+    ksregnet("prior", files / "slice.h5", "--prior-spokes", 50, "--out", tmp_path / "prior")
     scan = files / "slice.h5", "--spokes", 5, "--prior", tmp_path / "prior/prior.h5"
-    said = run("train", *scan, "--adapt", "--steps", 1, "--minutes", 600, "--out", tmp_path / "out")
+    said = ksregnet("train", *scan, "--adapt", "--steps", 1, "--minutes", 600, "--out", tmp_path / "out")
     assert "frames that training never saw" in said and "are not kept" in said
     assert not (tmp_path / "out").exists()
 
@@ -247,7 +244,7 @@ def test_a_saved_prior_serves_and_weights_that_are_no_better_are_not_written(fil
 def test_what_cannot_be_done_is_refused(files, tmp_path, monkeypatch, words, complaint):
     monkeypatch.chdir(files)
     with pytest.raises(InputError, match=complaint):
-        run("train", *words.split(), "--out", tmp_path / "out")
+        ksregnet("train", *words.split(), "--out", tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 

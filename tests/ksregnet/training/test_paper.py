@@ -17,7 +17,7 @@ from ksregnet_core.methods.gridding import Gridding
 from ksregnet_core.methods.paper.network import VARIANTS
 from ksregnet_core.motion.warping import sample
 from tests.simulators.exact import exact_spoke
-from tests.sliding_cines import SIDE, SPACING, sliding, write_pairs
+from tests.support.sliding_cines import SIDE, SPACING, sliding, write_pairs
 
 CPU = torch.device("cpu")
 CINES = [SubjectCine("a", sliding(0, slices=2)[0].astype(np.float32), SPACING)]

@@ -13,7 +13,7 @@ from ksregnet_core import weights
 
 
 def test_two_processes_see_different_data_and_end_with_the_same_weights(tmp_path):
-    from tests.sliding_cines import write_pairs
+    from tests.support.sliding_cines import write_pairs
 
     launch = "--nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
     train = f"train {write_pairs(tmp_path / 'pairs.npz')} --method paper --steps 3 --slices 1 --device cpu --out run"

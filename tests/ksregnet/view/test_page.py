@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 from ksregnet.view.scene import GATE_COLOUR, STRUCTURE_COLOURS, UNTRUSTED_COLOUR
 from ksregnet.view.server import LiveView
 from ksregnet_core.gating.decision import ENDED, OUTSIDE, SILENT
-from tests.viewed_scans import NAME, Viewed
+from tests.support.viewed_scans import NAME, Viewed
 
 CHROMIUM = shutil.which("chromium")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on the PATH")
@@ -104,7 +104,7 @@ def test_a_volume_has_three_planes_and_an_untrusted_contour_is_red(page):
 
 
 def test_a_tracker_that_freezes_or_is_killed_never_leaves_the_beam_on(page):
-    command, pipe = [sys.executable, "-m", "tests.viewed_scans"], subprocess.PIPE
+    command, pipe = [sys.executable, "-m", "tests.support.viewed_scans"], subprocess.PIPE
     with subprocess.Popen(command, cwd=Path(__file__).parents[3], stdin=pipe, stdout=pipe, text=True) as tracker:
         try:
             page.goto(tracker.stdout.readline().strip())

@@ -12,7 +12,7 @@ from ksregnet.view import camera
 from ksregnet.view.feed import TRACE_ENTRIES, Feed
 from ksregnet.view.server import LiveView
 from ksregnet_core.gating.decision import FAILED, SILENT
-from tests.viewed_scans import Viewed
+from tests.support.viewed_scans import Viewed
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from ksregnet_core.formats.messages import Acquisition, Header
 from ksregnet_core.formats.mrd_file import count_readouts, image_series, read_header, read_images, read_scan
 from ksregnet_core.formats.mrd_writers import ImageWriter, write_scan
 from ksregnet_core.geometry import Geometry
-from tests.whole import read_messages
+from tests.support.whole import read_messages
 
 GRID = Geometry((2, 3, 4), (5.0, 2.0, 1.0), (7.0, 8.0, 9.0))
 

@@ -13,7 +13,7 @@ from ksregnet_core.errors import InputError
 from ksregnet_core.formats import messages as m
 from ksregnet_core.formats import wire
 from ksregnet_core.formats.header import parse_header
-from tests.whole import read_messages
+from tests.support.whole import read_messages
 
 RECORDED = {path.stem: path.read_bytes() for path in sorted(Path(__file__).with_name("transcripts").glob("*.bin"))}
 

@@ -19,7 +19,7 @@ from ksregnet_core.errors import InputError
 from ksregnet_core.formats import wire, zeromq
 from ksregnet_core.formats.messages import Acquisition, Close, Header
 from ksregnet_core.formats.zeromq import ScannerEnd, StreamBroken, TrackerEnd
-from tests.whole import send_all
+from tests.support.whole import send_all
 
 HEADER = Header(b"<x/>")
 PATIENCE_S = 30

@@ -14,7 +14,15 @@ from ksregnet_core.planning.carry import carry_contours
 from ksregnet_core.planning.structures import Structure, Volume, sphere
 from ksregnet_core.prior.reconstruction import reconstruct_prior
 from simulators.phantom import PhantomScan
-from tests.planned_scans import CONTRASTS, beside_the_wall, breath, heart, phantom, planned_in_3d, planning_image
+from tests.support.planned_scans import (
+    CONTRASTS,
+    beside_the_wall,
+    breath,
+    heart,
+    phantom,
+    planned_in_3d,
+    planning_image,
+)
 
 
 def carried(arguments):

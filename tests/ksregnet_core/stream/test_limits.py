@@ -9,7 +9,7 @@ from ksregnet_core.formats.header import Space, header_xml
 from ksregnet_core.formats.messages import Acquisition, Header
 from ksregnet_core.settings import AccumulatorSettings
 from tests.fuzzing.guards import MIB, memory_cap
-from tests.labelled_scans import header, readouts
+from tests.support.labelled_scans import header, readouts
 
 
 def square(z, side, fov_mm=400):

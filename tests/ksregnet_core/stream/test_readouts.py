@@ -8,7 +8,7 @@ from ksregnet_core.encoding.trajectories import golden_angle, planar, readout
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.header import Space
 from ksregnet_core.formats.messages import Acquisition, Waveform, flag_mask
-from tests.labelled_scans import COILS, PIXEL_MM, SAMPLES, SIDE, accumulate, header, numbers, readouts
+from tests.support.labelled_scans import COILS, PIXEL_MM, SAMPLES, SIDE, accumulate, header, numbers, readouts
 
 SPOKES = golden_angle(np.arange(16, 20), SAMPLES)
 

@@ -12,7 +12,7 @@ from ksregnet_core.errors import InputError
 from ksregnet_core.formats.header import Limit, Space
 from ksregnet_core.settings import AccumulatorSettings
 from ksregnet_core.stream.accumulator import Accumulator
-from tests.labelled_scans import SAMPLES, SIDE, accumulate, header, numbers, readouts
+from tests.support.labelled_scans import SAMPLES, SIDE, accumulate, header, numbers, readouts
 
 
 def volume_header(slices, partitions, **limits):

@@ -15,7 +15,7 @@ from ksregnet_core.settings import AccumulatorSettings
 from ksregnet_core.stream.accumulator import Accumulator
 from simulators.messages import scan_header, scan_messages
 from simulators.phantom import PhantomScan
-from tests.labelled_scans import SAMPLES, SIDE, header, numbers, readouts
+from tests.support.labelled_scans import SAMPLES, SIDE, header, numbers, readouts
 
 OBLONG = header(recon=Space((1, SIDE, SIDE), (5, 1.5 * SIDE, 2.0 * SIDE)))
 

@@ -12,7 +12,7 @@ from ksregnet_core.stream.spokes import Spokes, Timing
 from pipelines.chain import Chain
 from pipelines.hosts import catching_up, live
 from pipelines.loader import Pipeline
-from tests.labelled_scans import accumulate, header, readouts
+from tests.support.labelled_scans import accumulate, header, readouts
 
 SCAN = [Header(header_xml(header())), *readouts(12 + 4 * 10), Close()]
 

@@ -14,9 +14,9 @@ from ksregnet_core.stream.spokes import Timing
 from pipelines.hosts.backlog import Backlog
 from pipelines.hosts.start_up import Queued
 from pipelines.sinks import publisher
-from tests.decided_frames import decided
-from tests.labelled_scans import accumulate, readouts
-from tests.pipelines.test_live import chain_with
+from tests.pipelines.hosts.test_live import chain_with
+from tests.support.decided_frames import decided
+from tests.support.labelled_scans import accumulate, readouts
 
 
 @pytest.mark.parametrize(

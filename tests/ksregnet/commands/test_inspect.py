@@ -7,9 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
-from ksregnet.cli import app
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.images import to_image
 from ksregnet_core.formats.mrd_file import read_heads, read_scan
@@ -18,12 +16,9 @@ from ksregnet_core.geometry import Geometry
 from simulators.sources import open_source
 from tests.scans.scanner import Scan, setting, with_others
 from tests.simulators.ocmr_like import beating, write_ocmr
+from tests.support.commands import ksregnet
 
 COUNTS = ("--prior-spokes", 36, "--spokes", 5)
-
-
-def ksregnet(*words):
-    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).output
 
 
 def inspect(*words):
@@ -94,7 +89,7 @@ def test_a_radial_scan_that_is_called_cartesian_is_replayed_as_it_is(tmp_path):
 
 
 def test_a_saved_prior_and_a_runs_images(tmp_path):
-    prior = inspect(Path(__file__).parents[1] / "ksregnet_core/formats/prior_v1.h5")
+    prior = inspect(Path(__file__).parents[2] / "ksregnet_core/formats/prior_v1.h5")
     assert (prior["Holds"], prior["Image"][:9]) == ("a saved prior, at end-exhale", "5 × 4 × 1")
     with ImageWriter(tmp_path / "images.h5") as writer:
         for series in (0, 1, 1):

@@ -13,7 +13,7 @@ from pipelines.installation.check import faults
 from pipelines.installation.home import find_home
 from pipelines.installation.install import install
 from pipelines.loader import SHIPPED, load_pipeline, parse_pipeline
-from tests.node_scans import example
+from tests.support.node_scans import example
 
 NAMES = sorted(path.name for path in SHIPPED.glob("*.xml"))
 

@@ -29,10 +29,10 @@ from pipelines.hosts.start_up import LateConnection, Queued
 from pipelines.hosts.warm_node import WarmNode
 from pipelines.installation.install import filled_in
 from pipelines.loader import SHIPPED, load_pipeline, parse_pipeline
-from tests.node_scans import COUNTS, example, node_configs, scan
-from tests.whole import read_messages
+from tests.support.node_scans import COUNTS, example, node_configs, scan
+from tests.support.whole import read_messages
 
-RECORDINGS = Path(__file__).parents[1] / "ksregnet_core" / "formats" / "transcripts"
+RECORDINGS = Path(__file__).parents[2] / "ksregnet_core" / "formats" / "transcripts"
 RECORDED = (RECORDINGS / "server_to_python.bin").read_bytes()
 KEEP = COUNTS | {"late_frames": "keep"}
 

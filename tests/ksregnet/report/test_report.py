@@ -8,9 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from PIL import Image, ImageColor, ImageSequence
-from typer.testing import CliRunner
 
-from ksregnet.cli import app
 from ksregnet.report import conclude
 from ksregnet.report.film import HELD, ON
 from ksregnet.report.run import Run, Truth
@@ -22,10 +20,7 @@ from ksregnet_core.formats.nifti import write_nifti
 from ksregnet_core.gating.decision import OUTSIDE, STALE
 from simulators.messages import scan_messages
 from simulators.phantom import PhantomScan
-
-
-def ksregnet(*words):
-    return CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False).output
+from tests.support.commands import ksregnet
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ from ksregnet_core.formats.header import header_xml
 from ksregnet_core.formats.messages import Header
 from pipelines.chain import PIPELINE_2D, Chains
 from pipelines.loader import SHIPPED
-from tests.labelled_scans import header
+from tests.support.labelled_scans import header
 
 
 def test_an_edited_copy_in_the_current_folder_runs_only_when_it_is_named(tmp_path, monkeypatch):

@@ -25,7 +25,7 @@ from pipelines.installation.install import filled_in
 from pipelines.loader import SHIPPED, load_pipeline, parse_node
 from pipelines.plain_mrd import parts
 from pipelines.plain_mrd.relays import Pack, Unpack, relayed
-from tests.node_scans import COUNTS, PAGE, node_configs, scan
+from tests.support.node_scans import COUNTS, PAGE, node_configs, scan
 
 SETTINGS = COUNTS | {"extra_images": "undersampled,field,coil_maps", "contours_fit": True}
 

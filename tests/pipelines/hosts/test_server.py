@@ -25,10 +25,10 @@ from pipelines.hosts import server as server_module
 from pipelines.hosts.mrd import Conversation
 from pipelines.loader import parse_pipeline
 from pipelines.worker import MOST_WAITING
-from tests.labelled_scans import header, readouts
-from tests.servers import PATIENCE_S, config, converse, dial, serving
+from tests.support.labelled_scans import header, readouts
+from tests.support.servers import PATIENCE_S, config, converse, dial, serving
 
-TRANSCRIPTS = Path(__file__).parents[1] / "ksregnet_core/formats/transcripts"
+TRANSCRIPTS = Path(__file__).parents[2] / "ksregnet_core/formats/transcripts"
 FRAMES = 10
 HEADER, SPOKES = Header(header_xml(header())), list(readouts(12 + 4 * FRAMES))
 

@@ -18,7 +18,7 @@ from pipelines.loader import Pipeline
 from pipelines.sinks.image_file import ImageFile
 from pipelines.sinks.run_folder import FILES, RunFolder, check_folder
 from pipelines.worker import MOST_WAITING
-from tests.whole import read_track
+from tests.support.whole import read_track
 
 CHAIN = Chain(Pipeline("test", ChainSettings(), ()))
 IMAGES = [to_image(np.ones((1, 4, 4)), Geometry((1, 4, 4), (1, 1, 1)), 1)]

@@ -18,8 +18,8 @@ from pipelines.chain import Chain
 from pipelines.hosts.mrd import Conversation
 from pipelines.hosts.zeromq import ZeroMQHost
 from pipelines.loader import Pipeline
-from tests.labelled_scans import SAMPLES, header
-from tests.whole import send_all
+from tests.support.labelled_scans import SAMPLES, header
+from tests.support.whole import send_all
 
 SPOKES, LEAD_IN, FRAME = 20_000, 100, 100
 GOLDEN = np.pi * (np.sqrt(5) - 1) / 2

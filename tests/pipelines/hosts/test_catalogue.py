@@ -8,7 +8,7 @@ import pytest
 from ksregnet_core.errors import InputError
 from ksregnet_core.formats.messages import Config, ConfigName
 from pipelines.hosts.catalogue import Catalogue
-from tests.servers import config
+from tests.support.servers import config
 
 FIRST = (("spoke_accumulator", {}), ("inverse_nufft", {}), ("ksregnet_registration", {}))
 

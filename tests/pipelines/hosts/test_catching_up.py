@@ -5,8 +5,8 @@ import pytest
 
 from ksregnet_core.stream.spokes import Timing
 from pipelines.hosts.backlog import Backlog
-from tests.labelled_scans import accumulate, readouts
-from tests.pipelines.test_live import chain_with
+from tests.pipelines.hosts.test_live import chain_with
+from tests.support.labelled_scans import accumulate, readouts
 
 
 def tracked(monkeypatch, step_s, taken_s, prior_s, frames=200, late_frames=None):

@@ -19,8 +19,8 @@ from pipelines.installation.home import Home
 from pipelines.installation.install import install
 from pipelines.loader import SHIPPED
 from pipelines.run import run_scan
-from tests.node_scans import COUNTS, example, scan
-from tests.whole import read_track
+from tests.support.node_scans import COUNTS, example, scan
+from tests.support.whole import read_track
 
 pytestmark = pytest.mark.skipif(not shutil.which("gadgetron"), reason="gadgetron is not on the PATH")
 

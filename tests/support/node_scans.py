@@ -10,7 +10,7 @@ from pipelines.loader import SHIPPED
 from simulators.messages import scan_messages
 from simulators.phantom import PhantomScan
 
-PAGE = Path(__file__).parents[1] / "docs" / "own-gadget.md"
+PAGE = Path(__file__).parents[2] / "docs" / "own-gadget.md"
 COUNTS = {"spokes": 13, "prior_spokes": 78}
 VOLUME = {"slices": 4, "slice_mm": 10, "coils": 2, "duration": 0.7}
 SCANS = {

@@ -14,7 +14,7 @@ from ksregnet_core.formats.messages import Close
 from ksregnet_core.gating import decision as why
 from ksregnet_core.gating.decision import RECORDED
 from pipelines.sinks.publisher import SEVERAL_SCANS, Publisher
-from tests.decided_frames import decided
+from tests.support.decided_frames import decided
 
 PATIENCE_S = 30
 

@@ -25,8 +25,8 @@ from pipelines.sinks.run_folder import read_record
 from simulators.client import drive
 from simulators.messages import scan_messages
 from simulators.phantom import PhantomScan
-from tests.servers import dial, serving
-from tests.whole import read_track
+from tests.support.servers import dial, serving
+from tests.support.whole import read_track
 
 COUNTS = {"prior_spokes": 104}
 PHANTOM = {"matrix": 64, "coils": 2, "tr_ms": 20, "duration": 3} | COUNTS

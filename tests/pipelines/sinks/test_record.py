@@ -28,14 +28,14 @@ from pipelines.sinks.holds import Holds
 from pipelines.sinks.provenance import provenance
 from pipelines.sinks.run_folder import RunFolder, read_record
 from pipelines.sinks.staged_file import StagedFile
-from tests.decided_frames import decided
-from tests.whole import read_track
+from tests.support.decided_frames import decided
+from tests.support.whole import read_track
 
 CHAIN = Chain(Pipeline("test", ChainSettings(), ()))
 WRITER = """
 import resource, sys, time
 from pathlib import Path
-from tests.pipelines.test_record import write_frames
+from tests.pipelines.sinks.test_record import write_frames
 folder, frames, most_bytes, side = Path(sys.argv[1]), *map(int, sys.argv[2:])
 resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
 try:
@@ -63,7 +63,7 @@ def write_frames(folder, frames, side, then):
 
 def writer(folder, frames, most_bytes, side):
     command = [sys.executable, "-B", "-c", WRITER, *map(str, (folder, frames, most_bytes, side))]
-    return subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=-1, stderr=-1, text=True)
+    return subprocess.Popen(command, cwd=Path(__file__).parents[3], stdout=-1, stderr=-1, text=True)
 
 
 def wait_for_images(folder, count):
