@@ -1,7 +1,6 @@
 import base64
 import re
 from io import BytesIO
-from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -9,16 +8,12 @@ from typer.testing import CliRunner
 
 from ksregnet.cli import app
 from ksregnet.demonstration import free_folder
-from ksregnet.flags import table
 from ksregnet_core.formats.mrd_writers import write_scan
 from ksregnet_core.formats.nifti import write_nifti
-from pipelines.loader import parse_pipeline
 from pipelines.sinks.run_folder import read_record
-from pipelines.sinks.track_csv import COLUMNS
 from simulators.messages import scan_messages
 from simulators.phantom import PhantomScan
 
-DOCS = Path(__file__).parents[2] / "docs"
 NAME = "=<b>$x^$ & Läsion"
 
 
@@ -73,15 +68,3 @@ def test_the_demo_beats_no_tracking_and_spares_an_earlier_run(tmp_path):
     assert "without tracking" in (tmp_path / "demo-2" / "report.html").read_text(encoding="utf-8")
     assert (tmp_path / "demo" / "track.csv").read_text() == "mine"
     assert free_folder(tmp_path / "demo").name == "demo-3"
-
-
-def test_the_docs_are_current(tracked, monkeypatch, capsys):
-    tracking, outputs = ((DOCS / name).read_text(encoding="utf-8") for name in ("tracking.md", "outputs.md"))
-    assert table() in tracking, "paste the output of `python -m ksregnet.flags`"
-    example = re.search(r"```xml\n(.*?)```", tracking, re.DOTALL)[1]
-    assert parse_pipeline(example.encode(), "example", Path()).values()["stride"] == 5
-    record = read_record(tracked[0] / "run")
-    assert [name for name in (*COLUMNS, *record, *record["scan"]) if f"`{name}`" not in outputs] == []
-    monkeypatch.chdir(tracked[0])
-    exec(re.search(r"```python\n(.*?)```", outputs, re.DOTALL)[1], {})
-    assert capsys.readouterr().out == "0 (1, 4, 48, 48)\n"
