@@ -48,7 +48,8 @@ def floor(method: Iterated, frames: Sequence[tuple[np.ndarray, np.ndarray]], ima
 
 def _count(method: Iterated, frames: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[float, int, int]:
     """The passes of the median frame; and the multiplications of one pass, and the bytes that its layers give."""
-    network, outputs, passes = method.parts[0], {}, []
+    network, outputs = method.parts[0], {}
+    passes: list[int] = []
 
     def note(layer: nn.Module, _: object, output: Tensor) -> None:
         outputs[layer] = output
