@@ -4,21 +4,16 @@ from io import BytesIO
 
 import pytest
 from PIL import Image
-from typer.testing import CliRunner
 
-from ksregnet.cli import app
 from ksregnet.demonstration import free_folder
 from ksregnet_core.formats.mrd_writers import write_scan
 from ksregnet_core.formats.nifti import write_nifti
 from pipelines.sinks.run_folder import read_record
 from simulators.messages import scan_messages
 from simulators.phantom import PhantomScan
+from tests.support.commands import ksregnet
 
 NAME = "=<b>$x^$ & Läsion"
-
-
-def ksregnet(*words):
-    return CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False).output
 
 
 @pytest.fixture(scope="module")
