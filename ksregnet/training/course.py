@@ -92,6 +92,11 @@ def gradients_of(loss: Tensor, network: nn.Module) -> list[Tensor]:
     return [gradient.nan_to_num(0, 0, 0) for gradient in torch.autograd.grad(loss, parameters, materialize_grads=True)]
 
 
+def pace(done: float, first: float, warm_up: float, decay_from: float) -> float:
+    """A share of the peak learning rate: it rises from `first`, holds, and falls to 0. Times are shares of the run."""
+    return min(first + done / warm_up, 1, (1 - done) / (1 - decay_from))
+
+
 def descend(
     optimiser: torch.optim.Optimizer, parameters: Iterable[Tensor], gradients: Sequence[Tensor], rate: float
 ) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from ksregnet.training.course import pace
+
 PEAK_RATE, WARM_UP, DECAY_FROM = 1.5e-3, 0.005, 0.25  # the last two are shares of the run
 REFINING_RATE = 1e-4  # the peak for trained weights, which the full rate would scatter
 OUTER_LAYERS = ("in_plane", "through_plane", "context", "head")
@@ -29,9 +31,7 @@ class Optimiser:
             view.grad = _as_matrix(gradient)
         nn.utils.clip_grad_norm_(self._views, 1.0)
         for optimiser, share in zip(self.parts, (1.0, 0.3), strict=True):
-            optimiser.param_groups[0]["lr"] = (
-                share * self._peak_rate * min(0.02 + done / WARM_UP, 1, (1 - done) / (1 - DECAY_FROM))
-            )
+            optimiser.param_groups[0]["lr"] = share * self._peak_rate * pace(done, 0.02, WARM_UP, DECAY_FROM)
             optimiser.step()
 
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from ksregnet.training import processes
 from ksregnet.training.course import Lesson, Recipe, descend, gradients_of
 from ksregnet.training.paper.losses import image_losses, kspace_losses
+from ksregnet_core.devices import training_precision
 from ksregnet_core.methods.gridding import Gridding
-from ksregnet_core.methods.iterated.layers import training_precision
 from ksregnet_core.methods.paper.network import PaperNetwork, Views
 
 BATCH = 4  # unless the recipe says

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ksregnet.training.cines import SubjectCine
-from ksregnet.training.course import Lesson, Recipe, descend, gradients_of
+from ksregnet.training.course import Lesson, Recipe, descend, gradients_of, pace
 from ksregnet.training.terpstra.examples import Examples
 from ksregnet.training.terpstra.stages import DautomapStage, SpynetStage, Stage
 from ksregnet_core.errors import InputError
@@ -47,9 +47,9 @@ class TerpstraCourse:
     def update(self, gradients: Sequence[Tensor], done: float) -> None:
         stage, share = self._stage(done)
         of = dict(zip(self.network.parameters(), gradients, strict=True))
-        pace = min(0.1 + share / WARM_UP, 1, (1 - share) / (1 - DECAY_FROM))
+        now = pace(share, 0.1, WARM_UP, DECAY_FROM)
         for part, rate in stage.rates:
-            descend(self._adams[part], part.parameters(), [of[each] for each in part.parameters()], rate * pace)
+            descend(self._adams[part], part.parameters(), [of[each] for each in part.parameters()], rate * now)
 
     def _stage(self, done: float) -> tuple[Stage, float]:
         """The one that is running, and how much of it is over."""

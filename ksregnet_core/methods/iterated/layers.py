@@ -1,11 +1,10 @@
 """The network's layers, and their packed form for tracking on a CPU."""
 
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from ksregnet_core.devices import has_bfloat16
 
 LEAK = 0.1
 
@@ -57,18 +56,6 @@ def activate(x: Tensor) -> Tensor:
 def add_doubled(fine: Tensor, coarse: Tensor) -> Tensor:
     with torch.autocast("cuda", enabled=False):  # which would widen it to single precision
         return fine + F.interpolate(coarse, scale_factor=2, mode="bilinear")
-
-
-@cache
-def has_bfloat16(device: torch.device) -> bool:
-    """In hardware. The network is trained and run in it where that is so, at twice the speed."""
-    return torch.cuda.is_bf16_supported(False) if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
-
-
-def training_precision(network: nn.Module, device: torch.device) -> AbstractContextManager:
-    if network.training and has_bfloat16(device):
-        return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
-    return nullcontext()
 
 
 def prepare(network: nn.Module, device: torch.device) -> None:

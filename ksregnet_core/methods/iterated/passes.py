@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ksregnet_core.devices import training_precision
 from ksregnet_core.encoding.operator import Encoding
 from ksregnet_core.methods.iterated import formulas
 from ksregnet_core.methods.iterated.formulas import DETAIL, DOUBT, HEED, SMOOTH, STRETCH
-from ksregnet_core.methods.iterated.layers import training_precision
 from ksregnet_core.methods.iterated.model import Anatomy, Measurement, residual, unexplained
 from ksregnet_core.methods.iterated.network import MEMORY, UpdateNetwork
 from ksregnet_core.motion.fields import components, voxel_size

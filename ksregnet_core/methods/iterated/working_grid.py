@@ -58,7 +58,7 @@ class WorkingGrid:
         working = np.array([spacing_mm[0], self.pixel_mm, self.pixel_mm])
         corner = np.array(shape) // 2 * spacing_mm - (np.array(self.shape) // 2 + 0.5) * working
         self.box = Box(corner, working * self.shape)
-        self._prior = Grid(shape, Box.around(shape, spacing_mm))
+        self._prior = Grid.of(shape, spacing_mm)
         self.zoom = working / spacing_mm  # (z, y, x): prior voxels in a working voxel
 
     def table(self, prior: Tensor) -> Tensor:

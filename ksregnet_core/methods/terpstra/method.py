@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ksregnet_core import weights
+from ksregnet_core.devices import has_bfloat16
 from ksregnet_core.geometry import Vector
-from ksregnet_core.methods.iterated.layers import has_bfloat16
 from ksregnet_core.methods.terpstra.dautomap import Dautomap
 from ksregnet_core.methods.terpstra.flow import optical_flow
 from ksregnet_core.methods.terpstra.spynet import Spynet

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ksregnet_core.compiled import formula, loop, single
-from ksregnet_core.methods.iterated.layers import has_bfloat16
+from ksregnet_core.devices import has_bfloat16
 
 HALVED = has_bfloat16(torch.device("cpu"))
 PRECISION = torch.bfloat16 if HALVED else torch.float32
