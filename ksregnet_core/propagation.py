@@ -13,7 +13,7 @@ from ksregnet_core.motion.contours import MovedStructure, Structure
 from ksregnet_core.motion.deformation import Deformation
 from ksregnet_core.motion.warping import Grid
 from ksregnet_core.registration import Motion
-from ksregnet_core.trust import PriorWatch, Verdict, judge_surroundings, judge_visibility
+from ksregnet_core.trust import PriorWatch, Surroundings, Verdict, judge_visibility
 
 
 class Propagation:
@@ -31,6 +31,7 @@ class Propagation:
             name: Structure(checked_mask(name, mask, magnitude.shape), spacing)
             for name, mask in (structures or {}).items()
         }
+        self._surroundings = {name: Surroundings(name, each.width_mm) for name, each in self.structures.items()}
         bright = bright_level(magnitude)
         self._visible = [
             judge_visibility(name, prior[each.surroundings], bright) for name, each in self.structures.items()
@@ -47,7 +48,7 @@ class Propagation:
             evidence = motion.evidence.cpu().numpy()
             for name, structure in self.structures.items():
                 around = structure.mean_around(moved[name].centre_mm, evidence, deformation.box)
-                verdicts.append(judge_surroundings(name, around, structure.width_mm))
+                verdicts.append(self._surroundings[name].judge(around))
         return Frame(self, deformation, moved, self._watch.advise(min(verdicts)))
 
 

@@ -15,7 +15,7 @@ from ksregnet_core.methods import LEARNED, maker
 from ksregnet_core.methods.trial import finds_a_known_shift
 from ksregnet_core.motion.deformation import Deformation
 from ksregnet_core.motion.warping import Grid
-from ksregnet_core.trust import Trust
+from ksregnet_core.trust import INCAPABLE, Trust
 
 COLD_AFTER = 3  # untrusted frames in a row
 HOPELESS_MISFIT = 2.0  # the deformation that comes with it means nothing
@@ -27,7 +27,7 @@ class Motion:
     confidence: float  # 0 to 1
     trusted: bool
     reason: str  # why it is not trusted
-    evidence: torch.Tensor | None = None  # (channel, *the field's grid): see `trust.judge_surroundings`
+    evidence: torch.Tensor | None = None  # (channel, *the field's grid): see `trust.Surroundings`
 
 
 class Registration:
@@ -69,7 +69,7 @@ class Registration:
         fit = self._method.fit(kspace, trajectory, self._start)
         if not (fit.misfit < HOPELESS_MISFIT and fit.deformation.field.sum().isfinite()):
             return self._doubt(self._last_trusted, 0.0, "the spokes hold no signal of the patient")
-        confidence, reason = self._trust.judge(fit) if self._capable else (0.0, "the weights cannot find a known shift")
+        confidence, reason = self._trust.judge(fit) if self._capable else (0.0, INCAPABLE)
         if reason:
             return self._doubt(fit.deformation, confidence, reason)
         self._last_trusted, self._start, self._untrusted = fit.deformation, fit.state, 0

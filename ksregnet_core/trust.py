@@ -15,9 +15,11 @@ WORST_MISFIT, WORST_NOISE = 0.4, 0.7  # whatever the scan; the misfit is what no
 USUAL_FACTOR, ALWAYS_ALLOWED = 3.5, 0.25  # the whole misfit's limit follows the scan's usual one, down to this
 REMEMBERED, ENOUGH = 200, 5  # trusted frames
 WORST_LOCAL_MISFIT, WORST_DOUBT_MM = 0.7, 2.5
+SUDDEN_FACTOR, SUDDEN_LEAST, LATEST = 4.0, 0.15, 10  # the local misfit against that of so many frames
 ERRORS_ALIKE_MM = 15.0
 DARKEST = 0.05  # of the prior's bright level
 NEW_PRIOR_AFTER, RECENT = 15, 20  # so many untrusted among so many frames
+INCAPABLE = "the weights cannot find a known shift"  # which a new prior would not mend
 
 
 class Verdict(NamedTuple):
@@ -55,20 +57,32 @@ class Trust:
         return verdict
 
 
-def judge_surroundings(name: str, evidence: np.ndarray, width_mm: float) -> Verdict:
-    """`evidence` holds three means over the surroundings of a structure that is `width_mm` wide.
+class Surroundings:
+    """Judges each frame around one structure, which is `width_mm` wide."""
 
-    They are the energy of the detail that motion does not explain, the energy of the prior's detail, and the error that
-    the network expects at a point, in millimetres.
-    """
-    unexplained, detail, doubt_mm = evidence.tolist()
-    doubt_mm /= math.sqrt(max(1, width_mm / ERRORS_ALIKE_MM))  # over a large structure, errors partly cancel
-    return _nearest_limit(
-        {
-            f"{name} no longer looks as in the prior": math.sqrt(unexplained / (detail + 1e-5)) / WORST_LOCAL_MISFIT,
-            f"the position of {name} is uncertain": doubt_mm / WORST_DOUBT_MM,
-        }
-    )
+    def __init__(self, name: str, width_mm: float) -> None:
+        self._name, self._misfits = name, deque[float](maxlen=LATEST)
+        self._cancelling = math.sqrt(max(1, width_mm / ERRORS_ALIKE_MM))  # over a large structure, errors partly cancel
+
+    def judge(self, evidence: np.ndarray) -> Verdict:
+        """`evidence` holds three means over the surroundings.
+
+        They are the energy of the detail that motion does not explain, the energy of the prior's detail, and the error
+        that the network expects at a point, in millimetres.
+        """
+        unexplained, detail, doubt_mm = evidence.tolist()
+        misfit, limit = math.sqrt(unexplained / (detail + 1e-5)), WORST_LOCAL_MISFIT
+        if len(self._misfits) >= ENOUGH:  # a slip that is not followed is put down to a sudden change of the tissue
+            limit = min(limit, max(SUDDEN_LEAST, SUDDEN_FACTOR * median(self._misfits)))
+        verdict = _nearest_limit(
+            {
+                f"{self._name} no longer looks as in the prior": misfit / limit,
+                f"the position of {self._name} is uncertain": doubt_mm / self._cancelling / WORST_DOUBT_MM,
+            }
+        )
+        if not verdict.reason:
+            self._misfits.append(misfit)
+        return verdict
 
 
 def judge_visibility(name: str, around: np.ndarray, bright: float) -> Verdict:
@@ -86,6 +100,6 @@ class PriorWatch:
 
     def advise(self, verdict: Verdict) -> Verdict:
         self._doubted.append(bool(verdict.reason))
-        if verdict.reason and sum(self._doubted) >= NEW_PRIOR_AFTER:
+        if verdict.reason not in ("", INCAPABLE) and sum(self._doubted) >= NEW_PRIOR_AFTER:
             return verdict._replace(reason=f"a new prior is needed: {verdict.reason}")
         return verdict

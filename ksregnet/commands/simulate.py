@@ -191,7 +191,8 @@ def _announce(scan: "Scan | Path", where: str | None, mask: Path | None) -> None
         sampler, size = scan.sampler, " x ".join(map(str, scan.geometry.shape[::-1]))
         command += ["--spokes", str(sampler.spokes), "--prior-spokes", str(sampler.prior_spokes)]
         typer.echo(
-            f"{size}, {sampler.settings.acquisition}, {scan.coils} coils: a lead-in of {sampler.lead_in_s:.1f} s, "
+            f"{size}, {sampler.settings.acquisition}, {scan.coils} coil{'s' * (scan.coils > 1)}: "
+            f"a lead-in of {sampler.lead_in_s:.1f} s, "
             f"then {sampler.frames:,} frames of {1000 * sampler.frame_readouts * sampler.tr_s:.0f} ms."
         )
     if where:

@@ -119,4 +119,4 @@ def follow(training: "Training", minutes: float) -> None:
     if training.step < steps:
         print(f"Paused at step {training.step} of {steps}. The same command goes on from there.")
     else:
-        print(f"Wrote {training.result}. Use it with `ksregnet track --method {training.recipe.method} --weights`.")
+        print(f"Wrote the weights. Track with `--method {training.recipe.method} --weights {training.result}`.")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ksregnet.training.cines import SubjectCine, split
-from ksregnet_core.errors import InputError
+from ksregnet_core.errors import InputError, quoted
 from ksregnet_core.methods import LEARNED, TABLE
 
 # By a method's family: the class of its course, made from (recipe, cines, device)
@@ -68,10 +68,14 @@ class Course(Protocol):
 CourseMaker = Callable[[Recipe, list[SubjectCine], torch.device], Course]
 
 
+def check_learned(method: str) -> None:
+    if method not in LEARNED:
+        raise InputError(f"{quoted(method)} is not a learned method: choose from {', '.join(LEARNED)}")
+
+
 def course_for(recipe: Recipe, cines: Sequence[SubjectCine], device: torch.device) -> Course:
     """The course of the recipe's method, on the subjects that are not left out."""
-    if recipe.method not in LEARNED:
-        raise InputError(f"{recipe.method!r} is not a learned method: choose from {', '.join(LEARNED)}")
+    check_learned(recipe.method)
     family = TABLE[recipe.method].family
     if family != "paper" and (recipe.window or recipe.demodulate):
         raise InputError(f"--window and --demodulate are for the paper method and its ablations, not {recipe.method}")

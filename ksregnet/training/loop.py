@@ -109,7 +109,7 @@ class Training:
         method = self.recipe.method
         try:
             if self.result.exists():
-                raise InputError(f"{self.result} exists: train into another folder")
+                raise InputError(f"{self.result} exists: train into another folder, with --from to go on from it")
             if not self._checkpoint.exists():
                 return (weights.read(Path(self.recipe.start), method)[0], {}) if self.recipe.start else None
             tensors, notes = weights.read(self._checkpoint, method)

@@ -14,7 +14,7 @@ class Fit(NamedTuple):
     deformation: Deformation
     misfit: float  # all that is left unexplained
     noise: float = 0.0  # how much of that noise alone would leave, if the method can tell
-    evidence: Tensor | None = None  # where it fits badly, as `trust.judge_surroundings` reads it
+    evidence: Tensor | None = None  # where it fits badly, as `trust.Surroundings` reads it
     state: Any = None  # the method's own, to start the next frame from
 
 

@@ -19,5 +19,7 @@ def finds_a_known_shift(method: Method, prior: np.ndarray, spacing_mm: Vector, c
     trajectory = golden_angle(np.arange(SPOKES), max(rows, columns))
     kspace = Finufft((slices, rows, columns)).aim(trajectory).forward(moved)
     field = method.fit(kspace, trajectory, None).deformation.field_mm(Grid.of(prior.shape, spacing_mm))
+    if slices > 1 and not field[0].any():  # it works slice by slice, and would miss any motion across them
+        return False
     errors_mm = np.linalg.norm(field.T + steps * spacing_mm, axis=-1).T
     return bool(np.average(errors_mm, weights=np.abs(prior) / np.abs(prior).max()) <= WORST_MM)

@@ -6,7 +6,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from ksregnet_core.errors import InputError
+from ksregnet_core.errors import InputError, quoted
 from ksregnet_core.files import replacing
 
 FORMAT = "ksregnet-weights-1"
@@ -27,11 +27,15 @@ def write(path: Path, method: str, tensors: dict[str, Tensor], **notes: str) -> 
 def read(path: Path, method: str) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The tensors and the notes. A method with `PARTS` takes their files too; their shipped weights fill any gap."""
     parts = PARTS.get(method, ())
+    if path.is_dir():
+        raise InputError(f"{path} is a folder: name the weights file, such as {path / f'{method}.safetensors'}")
     try:
         with safe_open(path, "pt") as file:
             notes, names = file.metadata() or {}, file.keys()
             if notes.get("format") != FORMAT or notes.get("method") not in (method, *parts):
-                raise InputError(f"{path} does not hold weights for the {method} method in format {FORMAT}")
+                other = notes.get("method") if notes.get("format") == FORMAT else None
+                cause = f": they are for the method {quoted(other)}" if other else f" in format {FORMAT}"
+                raise InputError(f"{path} does not hold weights for the {method} method{cause}")
             present = [part for part in parts if shipped(part).exists()]
             rest = {name: tensor for part in present for name, tensor in read(shipped(part), part)[0].items()}
             return rest | {name: file.get_tensor(name) for name in names}, notes

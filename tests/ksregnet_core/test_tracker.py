@@ -197,5 +197,15 @@ def test_the_papers_chain_applies_its_networks_velocity(slices, device, tmp_path
 
 def test_a_published_method_that_misses_a_known_shift_is_never_trusted():
     patient = Patient()
-    frame = patient.tracker(method="regnet").step(*patient.spokes())
-    assert (frame.trusted, frame.reason) == (False, "the weights cannot find a known shift")
+    tracker, spokes = patient.tracker(method="regnet"), patient.spokes()
+    frames = [tracker.step(*spokes) for _ in range(16)]  # so long that other doubt would ask for a new prior
+    assert {(frame.trusted, frame.reason) for frame in frames} == {(False, "the weights cannot find a known shift")}
+
+
+@pytest.mark.parametrize(
+    ("path", "said"),
+    [(weights.shipped("paper"), "they are for the method 'paper'"), (weights.shipped("paper").parent, "is a folder")],
+)
+def test_weights_given_amiss_are_refused_by_their_cause(path, said):
+    with pytest.raises(InputError, match=said):
+        Patient().tracker(weights=path)

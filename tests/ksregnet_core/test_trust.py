@@ -7,7 +7,7 @@ from scipy import ndimage
 from ksregnet_core import Tracker
 from ksregnet_core.encoding.finufft_backend import Finufft
 from ksregnet_core.encoding.trajectories import golden_angle
-from ksregnet_core.trust import judge_surroundings
+from ksregnet_core.trust import Surroundings
 from simulators.phantom import PhantomScan
 
 MATRIX, PIXEL_MM, FRAME_S = 96, 4.0, 0.2
@@ -111,5 +111,16 @@ def test_a_structure_in_empty_air_is_never_trusted():
 
 @pytest.mark.parametrize("evidence", [(np.nan, 1, 0.1), (0, 1, np.nan)])
 def test_evidence_that_is_not_a_number_is_doubt(evidence):
-    verdict = judge_surroundings("gtv", np.array(evidence), 20)
+    verdict = Surroundings("gtv", 20).judge(np.array(evidence))
     assert verdict.reason and verdict.confidence < 0.5
+
+
+@pytest.mark.parametrize("moved_px", [(0, 3, 0), (0, -3, 0), (0, 0, 3), (0, 0, -3)])
+def test_the_target_slipping_alone_is_not_missed(moved_px):
+    exam = Exam(PhantomScan(matrix=MATRIX, coils=1, lead_in="held"))
+    near = ndimage.distance_transform_edt(~exam.mask, exam.phantom.geometry.spacing_mm) < 20
+    assert all(exam.breathe()[0].trusted for _ in range(8))
+    frame, error = exam.breathe(
+        lambda image: np.where(near, np.roll(image, moved_px, (0, 1, 2)), image), moved_px=moved_px
+    )
+    assert not frame.trusted or error < 3

@@ -111,6 +111,6 @@ def _parted(scan: RadialScan) -> tuple[RadialScan, RadialScan]:
     if (fewest := Splits(scan).frames_for(FEWEST_FRAMES)) > len(judged.frames):
         raise InputError(
             f"adapting needs {math.ceil(fewest / JUDGED_SHARE)} frames or more, and {len(scan.frames)} were read: "
-            "give a longer scan, or raise --scan-seconds or --minutes"
+            "give a longer scan or, if it is longer than that, raise --scan-seconds or --minutes"
         )
     return taught, judged

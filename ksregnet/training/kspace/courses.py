@@ -2,7 +2,7 @@
 
 import torch
 
-from ksregnet.training.course import Course, Recipe
+from ksregnet.training.course import Course, Recipe, check_learned
 from ksregnet.training.kspace.iterated import IteratedOnSpokes
 from ksregnet.training.kspace.paper import PaperOnSpokes
 from ksregnet.training.kspace.patient import Patient
@@ -24,6 +24,7 @@ def course_on_spokes(recipe: Recipe, sources: Sources, device: torch.device) -> 
 
 def check(recipe: Recipe) -> None:
     """Refuse what cannot be done with spokes alone, before any is read."""
+    check_learned(recipe.method)
     if recipe.method not in METHODS:
         raise InputError(
             f"the {recipe.method} method cannot learn from a radial scan, which has no reference images: "

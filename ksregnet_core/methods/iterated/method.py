@@ -31,8 +31,9 @@ from ksregnet_core.motion.fields import components
 from ksregnet_core.motion.filters import blur, resize
 
 WARM_PASSES, COLD_PASSES = (1, 5), (8, 12)  # the fewest and the most
-# By the number of axes: a pass that moves no patch of tissue further is the last. Along z, passes converge slowly.
-SETTLED_MM = {2: 1.5, 3: 0.6}
+# A pass that moves no patch of tissue further than SETTLED_MM is the last. Across slices, and after a first pass that
+# moved further than JUMP_MM, passes converge slowly, and so go on to FINE_MM.
+SETTLED_MM, FINE_MM, JUMP_MM = 1.5, 0.6, 4.0
 PATCH = 4  # field voxels
 VIRTUAL_COILS = {2: (3, 6), 3: (2, 6)}  # the fewest and the most, by the number of axes
 SEEN_TISSUE, SEEN_POWER = 0.95, 0.5  # that share of the tissue keeps this share of its signal power
@@ -85,9 +86,11 @@ class Iterated:
         measured, noise = measure(*self._arrays(kspace, trajectory))
 
         estimate, (fewest, most) = start or self._at_rest, WARM_PASSES if start else COLD_PASSES
+        slow = estimate.field.shape[1] == 3
         for done in range(most):
             estimate, moved_mm = one_pass(measured, estimate, self._flags[int(done == 0)])
-            if done + 1 >= fewest and not moved_mm > SETTLED_MM[estimate.field.shape[1]]:
+            slow = slow or (start is not None and done == 0 and bool(moved_mm > JUMP_MM))
+            if done + 1 >= fewest and not moved_mm > (FINE_MM if slow else SETTLED_MM):
                 break
         sizes, evidence = assess(measured, estimate)
         deformation = Deformation(estimate.velocity, estimate.field, SQUARINGS, self._grid.box)

@@ -69,9 +69,10 @@ def test_follows_a_known_shift_and_is_trusted_only_if_close(method, device):
 
 
 @pytest.mark.parametrize("kind", ["shared", "own", "stars", "koosh"])
-def test_volumes_move_within_their_slices(kind):
+def test_volumes_move_within_their_slices_and_so_are_not_trusted(kind):
     patient = Patient((5, 48, 40), (6, 4, 4), coils=2)
-    frame = patient.follow(patient.tracker(method="flow"), SHIFT, frames=1, kind=kind, count=34)
+    frame = patient.tracker(method="flow").step(*patient.spokes(SHIFT, kind=kind, count=34))
+    assert not frame.trusted
     assert patient.error(frame, SHIFT) < 1
     assert not frame.field_mm[0].any()
 
