@@ -84,3 +84,14 @@ def pull(volume: np.ndarray, field: np.ndarray, placing: np.ndarray, out: np.nda
                     _blend(result, below, shares[1])
                 if depth > 1:
                     _blend(out[channel, z, y], behind, shares[0])
+
+
+@loop(f"void({_VOLUME}, f4[:, ::1], i8)")
+def square(field: np.ndarray, placing: np.ndarray, times: int) -> None:
+    """Compose a field with itself so many times, in place."""
+    further = np.empty_like(field)
+    total, more = field.ravel(), further.ravel()
+    for _ in range(times):
+        pull(field, field, placing, further, 0, field.shape[1])
+        for i in range(len(total)):
+            total[i] += more[i]

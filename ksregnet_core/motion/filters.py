@@ -5,11 +5,15 @@ On a CPU that is several times faster than `interpolate` and `conv`, and it allo
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ksregnet_core.motion import cpu_filter
 from ksregnet_core.motion.fields import centres, constant
+
+SMALL = 2 * 192**2  # values
 
 
 def along_axes(volume: Tensor, matrices: Sequence[Tensor | None]) -> Tensor:
@@ -30,13 +34,13 @@ def interpolation(index: Tensor, count: int) -> Tensor:
 def resize(volume: Tensor, shape: Sequence[int]) -> Tensor:
     """The same box at another resolution: interpolated where it is finer, averaged where it is coarser."""
     pairs = zip(shape, volume.shape[-3:], strict=True)
-    return along_axes(volume, [None if new == old else resizing(new, old, volume.device) for new, old in pairs])
+    return _banded(volume, [None if new == old else resizing(new, old, volume.device) for new, old in pairs])
 
 
 def blur(volume: Tensor, sigma: float, z_sigma: float = 0) -> Tensor:
     """A Gaussian blur, by default within each slice. Widths are in voxels."""
     widths = zip(volume.shape[-3:], (z_sigma, sigma, sigma), strict=True)
-    return along_axes(volume, [blurring(count, width, volume.device) if width else None for count, width in widths])
+    return _banded(volume, [blurring(count, width, volume.device) if width else None for count, width in widths])
 
 
 def slopes(volume: Tensor) -> tuple[Tensor, Tensor]:
@@ -44,6 +48,16 @@ def slopes(volume: Tensor) -> tuple[Tensor, Tensor]:
     half = volume / 2
     down, right = half[..., 2:, :] - half[..., :-2, :], half[..., 2:] - half[..., :-2]
     return F.pad(down, (0, 0, 1, 1)), F.pad(right, (1, 1))
+
+
+def _banded(volume: Tensor, matrices: Sequence[Tensor | None]) -> Tensor:
+    z, y, x = matrices
+    small = volume.is_cpu and volume.dtype == torch.float32 and volume.numel() <= SMALL
+    if not (small and torch.is_inference_mode_enabled()) or z is not None or y is None or x is None:
+        return along_axes(volume, matrices)
+    planes = np.ascontiguousarray(volume.numpy()).reshape(-1, *volume.shape[-2:])
+    out = cpu_filter.each_filtered(planes, (y.numpy(), x.numpy()))
+    return torch.from_numpy(out.reshape(*volume.shape[:-2], *out.shape[1:]))
 
 
 @constant

@@ -29,8 +29,12 @@ class Box(NamedTuple):
 
     def centres_in(self, other: "Box", shape: Sequence[int], other_shape: Sequence[int]) -> np.ndarray:
         """Where this box's voxels lie among another's: the (z, y, x) index of the first, and the step to the next."""
-        step, per_mm = self.size_mm / shape, np.divide(other_shape, other.size_mm)
-        return np.array([(self.corner_mm + step / 2 - other.corner_mm) * per_mm - 0.5, step * per_mm])
+        axes = zip(*(part.tolist() for part in (*self, *other)), shape, other_shape, strict=True)  # faster than arrays
+        lines = []
+        for corner, size, other_corner, other_size, count, other_count in axes:
+            step, per_mm = size / count, other_count / other_size
+            lines.append(((corner + step / 2 - other_corner) * per_mm - 0.5, step * per_mm))
+        return np.array(lines).T
 
 
 class Grid(NamedTuple):
@@ -61,7 +65,7 @@ def sample(volume: Tensor, at: Tensor, outside: str = "border") -> Tensor:
 
 def warp(volume: Tensor, field: Tensor, shape: tuple[int, ...]) -> Tensor:
     """The volume pulled through a field, on a (z, y, x) grid. All three cover the same box."""
-    if field.is_cpu and len(field) == 1 and not torch.is_grad_enabled():
+    if _can_be_compiled(field):
         return _compiled(volume, field, shape, _placing_in_one_box(volume.shape[2:], field.shape[2:], shape))
     return sample(volume, resize(field, shape) + identity(shape, field.device))
 
@@ -91,9 +95,17 @@ def integrate(velocity: Tensor, squarings: int) -> Tensor:
     Integrating the negated velocity gives the inverse.
     """
     field = velocity / 2**squarings
+    if _can_be_compiled(field) and field.numel() < 2 * VOXELS_A_THREAD:
+        field = field.contiguous()
+        cpu_warp.square(field.numpy()[0], _placing_in_one_box(*[field.shape[2:]] * 3), squarings)
+        return field
     for _ in range(squarings):
         field = field + warp(field, field, field.shape[2:])
     return field
+
+
+def _can_be_compiled(field: Tensor) -> bool:
+    return field.is_cpu and len(field) == 1 and not torch.is_grad_enabled()
 
 
 def _compiled(volume: Tensor, field: Tensor, shape: tuple[int, ...], placing: np.ndarray) -> Tensor:
@@ -106,7 +118,7 @@ def _compiled(volume: Tensor, field: Tensor, shape: tuple[int, ...], placing: np
 
 def _placing(volume: Grid, field: Grid, onto: Grid) -> np.ndarray:
     among = [onto.box.centres_in(other.box, onto.shape, other.shape) for other in (field, volume)]
-    return np.vstack([*among, field.box.size_mm / 2 * volume.shape / volume.box.size_mm], dtype=np.float32)
+    return np.array([*among[0], *among[1], field.box.size_mm / volume.box.size_mm * volume.shape / 2], np.float32)
 
 
 @cache

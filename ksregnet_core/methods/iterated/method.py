@@ -32,7 +32,7 @@ from ksregnet_core.motion.filters import blur, resize
 
 WARM_PASSES, COLD_PASSES = (1, 5), (8, 12)  # the fewest and the most
 # A pass that moves no patch of tissue further than SETTLED_MM is the last. Across slices, and after a first pass that
-# moved further than JUMP_MM, passes converge slowly, and so go on to FINE_MM.
+# moved further than JUMP_MM, warm passes converge slowly, and so go on to FINE_MM.
 SETTLED_MM, FINE_MM, JUMP_MM = 1.5, 0.6, 4.0
 PATCH = 4  # field voxels
 VIRTUAL_COILS = {2: (3, 6), 3: (2, 6)}  # the fewest and the most, by the number of axes
@@ -73,7 +73,7 @@ class Iterated:
         self._flags = new([0.0, 1.0]).unbind()
         to_mm = new(grid.box.size_mm[-self._at_rest.field.shape[1] :] / 2)[:, None, None, None]
         self._patches = (grid.slabs, *(count // 2 // PATCH for count in grid.shape[1:]))
-        brightness = resize(self._at_rest.warped[0].norm(dim=0) * self._anatomy.shading[0], self._patches)
+        brightness = resize(torch.hypot(*self._at_rest.warped[0]) * self._anatomy.shading[0], self._patches)
         self._tissue_mm = (brightness * 10).clamp(max=1) * to_mm
         self._encodings = {kind: fastest(grid.shape, self._device, kind) for kind in (False, True)}
         self._stages: list[Callable[..., Any]] = [self._measure, self._pass, self._assess]
@@ -86,7 +86,7 @@ class Iterated:
         measured, noise = measure(*self._arrays(kspace, trajectory))
 
         estimate, (fewest, most) = start or self._at_rest, WARM_PASSES if start else COLD_PASSES
-        slow = estimate.field.shape[1] == 3
+        slow = start is not None and self._grid.slabs > 1
         for done in range(most):
             estimate, moved_mm = one_pass(measured, estimate, self._flags[int(done == 0)])
             slow = slow or (start is not None and done == 0 and bool(moved_mm > JUMP_MM))

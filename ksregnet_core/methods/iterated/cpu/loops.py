@@ -1,4 +1,4 @@
-"""The compiled sweeps of a pass. Images are (z, y, x); a filter is a pair of (new, old) matrices, for y and x."""
+"""The compiled sweeps of a pass. Images are (z, y, x)."""
 
 import numpy as np
 
@@ -7,47 +7,11 @@ from ksregnet_core.methods.iterated import formulas
 from ksregnet_core.methods.iterated.cpu import channels
 from ksregnet_core.methods.iterated.cpu.channels import NETWORK_ARRAY, narrow, widen
 from ksregnet_core.methods.iterated.network import CONTEXT, IN_PLANE_FEATURES, MEMORY, OUTPUTS
+from ksregnet_core.motion import cpu_filter
+from ksregnet_core.motion.cpu_filter import FILTER, Filter, filtered
 
-PLANE, IMAGE, IMAGES, COILS = "f4[:, ::1]", "f4[:, :, ::1]", "f4[:, :, :, ::1]", "c8[:, :, :, ::1]"
-FILTER = f"UniTuple({PLANE}, 2)"
-USES = formulas, channels
-
-Filter = tuple[np.ndarray, np.ndarray]
-
-
-@loop(f"{PLANE}({PLANE}, {PLANE})")
-def _down_columns(matrix: np.ndarray, plane: np.ndarray) -> np.ndarray:
-    """`matrix @ plane`, for a matrix whose rows are 0 but for one stretch, which never moves back."""
-    out = np.zeros((len(matrix), plane.shape[1]), np.float32)
-    first = 0
-    for new in range(len(matrix)):
-        while matrix[new, first] == 0:
-            first += 1
-        for old in range(first, len(plane)):
-            weight = matrix[new, old]
-            if weight == 0:
-                break
-            for x in range(plane.shape[1]):
-                out[new, x] += weight * plane[old, x]
-    return out
-
-
-@loop(f"{PLANE}({PLANE})")
-def _turned(plane: np.ndarray) -> np.ndarray:
-    out = np.empty(plane.shape[::-1], np.float32)
-    for y in range(len(out)):
-        for x in range(len(plane)):
-            out[y, x] = plane[x, y]
-    return out
-
-
-@loop(f"{PLANE}({PLANE}, {FILTER})")
-def _filtered(plane: np.ndarray, matrices: Filter) -> np.ndarray:
-    """The plane is turned while it is small."""
-    along_y, along_x = matrices
-    if len(along_y) > len(plane):
-        return _down_columns(along_y, _turned(_down_columns(along_x, _turned(plane))))
-    return _turned(_down_columns(along_x, _turned(_down_columns(along_y, plane))))
+IMAGE, IMAGES, COILS = "f4[:, :, ::1]", "f4[:, :, :, ::1]", "c8[:, :, :, ::1]"
+USES = formulas, channels, cpu_filter
 
 
 @loop(f"Tuple(({IMAGES}, {COILS}))({IMAGES}, {IMAGE}, {IMAGE}, {COILS})", *USES)
@@ -113,7 +77,7 @@ def describe_images(
         for y in range(rows):
             for x in range(columns):
                 energy[y, x] = formulas.energy(left[y, x] + extra[y, x], slopes[0, y, x], slopes[1, y, x])
-        local = _filtered(np.sqrt(_filtered(energy, mean)), spread)
+        local = filtered(np.sqrt(filtered(energy, mean)), spread)
         for y in range(rows):
             flat = out[z, y].ravel()
             for x in range(columns):
@@ -137,7 +101,7 @@ def describe_velocity(
     told[6], told[7] = fresh, streaks
     for z in range(slabs):
         for axis in range(axes):
-            own, smooth = velocity[axis, z].ravel(), _filtered(velocity[axis, z], blur).ravel()
+            own, smooth = velocity[axis, z].ravel(), filtered(velocity[axis, z], blur).ravel()
             rough, size, first, second = (
                 roughness[axis, z].ravel(),
                 voxel[axis],
@@ -191,7 +155,7 @@ def next_correction(
     slabs, rows, columns = correction.shape
     out, detail = np.empty_like(correction), np.empty(columns, np.float32)
     for z in range(slabs):
-        forget, inflow = _filtered(outputs[formulas.FORGET, z], double), _filtered(outputs[formulas.INFLOW, z], double)
+        forget, inflow = filtered(outputs[formulas.FORGET, z], double), filtered(outputs[formulas.INFLOW, z], double)
         for y in range(rows):
             pair = outputs[formulas.DETAIL + 2 * (y % 2) :]
             for x in range(columns // 2):
