@@ -1,5 +1,6 @@
 """The `ksregnet` command."""
 
+import gc
 import sys
 from importlib import import_module
 
@@ -7,6 +8,7 @@ import typer
 
 from ksregnet.interrupts import insistent_ctrl_c
 from ksregnet_core.errors import InputError
+from pipelines.collector import paused
 from pipelines.threads import bound_libraries
 
 COMMANDS = (
@@ -25,12 +27,13 @@ COMMANDS = (
 )
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for name in COMMANDS:
-    command = getattr(import_module(f"ksregnet.commands.{name}"), name)
-    if isinstance(command, typer.Typer):
-        app.add_typer(command, name=name)
-    else:
-        app.command(name)(command)
+with paused():
+    for name in COMMANDS:
+        command = getattr(import_module(f"ksregnet.commands.{name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
 
 
 @app.callback()
@@ -40,6 +43,7 @@ def about() -> None:
 
 def main() -> None:
     """Run a command. Bad input ends it with one line and exit status 1; Typer ends Ctrl-C and SIGTERM with 130."""
+    gc.freeze()  # walking through what was imported, now and at exit, is a third of the time of `--help`
     bound_libraries()
     try:
         with insistent_ctrl_c():

@@ -13,13 +13,19 @@ def hide_libraries() -> None:
 
 
 @contextmanager
-def loading_libraries() -> Iterator[None]:
+def paused() -> Iterator[None]:
     """No collection interrupts the block."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
-        hide_libraries()
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def loading_libraries() -> Iterator[None]:
+    with paused():
+        yield
+        hide_libraries()
