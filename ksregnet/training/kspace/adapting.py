@@ -29,7 +29,8 @@ SCAN_S, MINUTES = 60.0, 2.0  # unless the user says
 JUDGED_SHARE = 0.2  # the end of the scan, which training never sees
 # Shares of the time allowed. What is left after the verdict is for starting and leaving Python.
 READ_BY, JUDGED_BY = 0.35, 0.93
-LEARNT_BY = {2: 0.8, 3: 0.65}  # by the number of axes: a volume takes longer to judge
+LEARNT_BY = {2: 0.7, 3: 0.6}  # by the number of axes: a volume takes longer to judge
+SHARES = (0.5, 0.25)  # of the way from the shipped weights to the learnt ones, to try if those are refused
 
 
 class Adapting(IteratedOnSpokes):
@@ -69,9 +70,18 @@ def adapt(
         training = Training(lambda: Adapting(patient, device, deadline), Path(scratch), recipe)
         for _ in training.run(deadline - time.monotonic()):
             pass
-        tensors, candidate = training.course.network.state_dict(), Path(scratch, RESULT)
-        weights.write(candidate, METHOD, tensors)
-        verdict = judge(judged, candidate, device, began + JUDGED_BY * allowed_s)
+        learnt, candidate = training.course.network.state_dict(), Path(scratch, RESULT)
+        shipped, _ = weights.read(weights.shipped(METHOD), METHOD)
+        verdict = Verdict(objection=OUT_OF_TIME)
+        for share in (1.0, *SHARES):
+            tensors = {name: shipped[name].to(tensor).lerp(tensor, share) for name, tensor in learnt.items()}
+            weights.write(candidate, METHOD, tensors)
+            latest = judge(judged, candidate, device, began + JUDGED_BY * allowed_s)
+            if latest.objection == OUT_OF_TIME:
+                break
+            verdict = latest
+            if not verdict.objection or not verdict.is_better:
+                break
     if not verdict.objection:
         folder.mkdir(parents=True, exist_ok=True)
         check_free(folder / RESULT, overwrite=False)

@@ -34,6 +34,10 @@ class Verdict(NamedTuple):
     chance: float = 1.0  # of so large a gain, were the weights no better
     objection: str = ""  # empty if the weights are to be kept
 
+    @property
+    def is_better(self) -> bool:
+        return self.gain >= LEAST_GAIN and self.chance <= CHANCE
+
 
 def judge(scan: RadialScan, weights: Path, device: torch.device, deadline: float = math.inf) -> Verdict:
     """Track `scan` with both weights, for as long as `deadline`, on `time.monotonic()`, allows."""
@@ -69,8 +73,8 @@ def compare(gains: Sequence[float]) -> Verdict:
     means = np.array([stretch.mean() for stretch in np.array_split(np.array(gains), min(STRETCHES, len(gains)))])
     error = max(float(stats.sem(means)), 1e-9)
     gain, chance = -math.expm1(-means.mean()), float(stats.t.sf(means.mean() / error, len(means) - 1))
-    objection = "" if gain >= LEAST_GAIN and chance <= CHANCE else "they do not fit unseen spokes clearly better"
-    return Verdict(len(gains), gain, chance, objection)
+    verdict = Verdict(len(gains), gain, chance)
+    return verdict if verdict.is_better else verdict._replace(objection="they do not fit unseen spokes clearly better")
 
 
 def _misfits(patient: Patient, motions: Sequence[Motion], withheld: Frame) -> list[float]:
