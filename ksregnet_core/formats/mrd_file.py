@@ -137,7 +137,7 @@ def _opened(path: Path | str) -> Iterator[h5py.File]:
         raise InputError(f"{path} is a folder, not an MRD file" if Path(path).is_dir() else f"{path}: no such file")
     Path(path).open("rb").close()  # the system's own words for a file that we may not read
     if not h5py.is_hdf5(path):
-        raise InputError(f"{path} is not an MRD file: it is not HDF5. Raw data in another format needs converting")
+        raise InputError(f"{path} is not an MRD file: it is not HDF5. Other raw data must be converted first")
     try:
         with h5py.File(path, "r") as file:
             bound_cache(file, INDEX_BYTES)
