@@ -1,5 +1,6 @@
 """Python raises Ctrl-C's `KeyboardInterrupt` as a function begins or a call returns. Try each such moment in turn."""
 
+import gc
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,7 @@ def interrupted(action, moment):
         if event in ("call", "c_return") and next(moments) == moment:
             raise KeyboardInterrupt
 
+    gc.disable()  # or a collection's callbacks would take the interrupt that is meant for `action`
     try:
         sys.setprofile(interrupt)
         action()
@@ -32,6 +34,7 @@ def interrupted(action, moment):
         return True
     finally:
         sys.setprofile(None)
+        gc.enable()
     return False
 
 
