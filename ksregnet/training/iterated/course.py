@@ -3,12 +3,11 @@
 import math
 import random
 from collections.abc import Iterator, Sequence
-from itertools import cycle, islice
+from itertools import islice
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
 from ksregnet.training.cines import SubjectCine
 from ksregnet.training.course import Lesson, Recipe
@@ -16,6 +15,7 @@ from ksregnet.training.iterated.bank import Bank
 from ksregnet.training.iterated.episodes import Episode, Protocol, Truth
 from ksregnet.training.iterated.losses import WEIGHTS, Losses, judge
 from ksregnet.training.iterated.optimiser import PEAK_RATE, REFINING_RATE, Optimiser
+from ksregnet.training.iterated.streams import carried_on, in_turn
 from ksregnet_core.encoding.torch_backends import fastest
 from ksregnet_core.errors import InputError
 from ksregnet_core.graphs import Replayed
@@ -67,7 +67,7 @@ class IteratedCourse:
             for shape, coils, spokes, _ in PROTOCOLS
         ]
         self._flags = torch.tensor([0.0, 1.0], device=device)
-        self._learn, self._interleaved = Replayed(self._gradients), self._in_turn()
+        self._learn, self._interleaved = Replayed(self._gradients), in_turn(self._lessons, EPISODES_AT_ONCE, -1)
 
     def lesson(self, done: float) -> Lesson:
         gradients, losses = next(self._interleaved)
@@ -75,10 +75,6 @@ class IteratedCourse:
 
     def update(self, gradients: Sequence[Tensor], done: float) -> None:
         self._optimiser.step(gradients, done)
-
-    def _in_turn(self) -> Iterator[tuple[list[Tensor], Tensor]]:
-        dice = random.Random(torch.initial_seed() - 1)
-        yield from map(next, cycle([self._lessons(dice) for _ in range(EPISODES_AT_ONCE)]))
 
     def _lessons(self, dice: random.Random) -> Iterator[tuple[list[Tensor], Tensor]]:
         """One episode after another, a few passes at a time."""
@@ -113,5 +109,4 @@ class IteratedCourse:
         losses = torch.stack(terms).mean(0)
         total = torch.stack([weight * loss for weight, loss in zip(WEIGHTS, losses, strict=True)]).sum()
         gradients = torch.autograd.grad(total, list(self.network.parameters()), materialize_grads=True)
-        estimate = tree_map(lambda x: x.detach().nan_to_num(0, 0, 0), estimate)
-        return estimate, [gradient.nan_to_num(0, 0, 0) for gradient in gradients], losses.detach()
+        return carried_on(estimate), [gradient.nan_to_num(0, 0, 0) for gradient in gradients], losses.detach()

@@ -6,16 +6,16 @@ correction, so the shipped network follows the same stretches, and those two are
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import cycle, islice
+from itertools import islice
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
 from ksregnet.training.course import Lesson, gradients_of
 from ksregnet.training.iterated.optimiser import PEAK_RATE, Optimiser
+from ksregnet.training.iterated.streams import carried_on, in_turn
 from ksregnet.training.kspace.mishaps import Scene, mishap, noisier
 from ksregnet.training.kspace.patient import Patient
 from ksregnet_core.methods.iterated.model import Measurement, view
@@ -52,17 +52,13 @@ class IteratedOnSpokes:
         self._optimiser = Optimiser(self.network, self.rate)
         self.optimisers = self._optimiser.parts
         self._patients, self._flags = patients, torch.tensor([0.0, 1.0], device=device)
-        self._interleaved = self._in_turn()
+        self._interleaved = in_turn(self._lessons, STRETCHES_AT_ONCE)
 
     def lesson(self, done: float) -> Lesson:
         return next(self._interleaved)
 
     def update(self, gradients: Sequence[Tensor], done: float) -> None:
         self._optimiser.step(gradients, done)
-
-    def _in_turn(self) -> Iterator[Lesson]:
-        dice = random.Random(torch.initial_seed())
-        yield from map(next, cycle([self._lessons(dice) for _ in range(STRETCHES_AT_ONCE)]))
 
     def _lessons(self, dice: random.Random) -> Iterator[Lesson]:
         """One batch of stretches after another, a few passes at a time."""
@@ -107,7 +103,7 @@ class IteratedOnSpokes:
         losses = {name: torch.stack([term[name] for term in terms]).mean() for name in self.weights}
         total = torch.stack([self.weights[name] * loss for name, loss in losses.items()]).sum()
         lesson = Lesson(gradients_of(total, self.network), losses)
-        return lesson, tree_map(lambda x: x.detach().nan_to_num(0, 0, 0), [own, shipped])
+        return lesson, carried_on([own, shipped])
 
 
 def judge(patient: Patient, scene: Scene, withheld: Measurement, own: Estimate, shipped: Estimate) -> dict[str, Tensor]:

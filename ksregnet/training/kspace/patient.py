@@ -13,7 +13,7 @@ from ksregnet_core.devices import to_tensor
 from ksregnet_core.encoding.operator import Encoding
 from ksregnet_core.encoding.torch_backends import fastest
 from ksregnet_core.methods.iterated.method import Iterated
-from ksregnet_core.methods.iterated.model import Anatomy, Measurement, unexplained
+from ksregnet_core.methods.iterated.model import Anatomy, Measurement, as_image, unexplained
 from ksregnet_core.methods.iterated.passes import at_rest
 
 SLICES = 2  # in a batch, unless the recipe says
@@ -56,6 +56,5 @@ class Patient:
         real, imaginary = (warped * anatomy.shading[:, None]).unbind(1)
         left, explained = unexplained(anatomy, real, imaginary, withheld, encoding)
         missed, found = (torch.view_as_real(x).reshape(self.batch, -1).square().sum(1) for x in (left, explained))
-        coil_images = encoding.adjoint(left * withheld.roots).unflatten(0, real.shape[:2])
-        image = (coil_images * anatomy.conjugates).sum(2) * anatomy.shading * (-2 / missed)[:, None, None, None]
+        image = as_image(anatomy, left, withheld, encoding) * anatomy.shading * (-2 / missed)[:, None, None, None]
         return Misfit((missed / (missed + found)).log(), torch.stack([image.real, image.imag], 1))

@@ -114,6 +114,12 @@ def leftover(kspace: Value, expected: Value, batch: int) -> Value:
     return (measured * scale[:, None] - expected).reshape(kspace.shape)
 
 
+def as_image(anatomy: Anatomy, left: Tensor, measured: Measurement, encoding: Encoding[Tensor]) -> Tensor:
+    """The model's adjoint: from weighted spokes to a complex (batch, z, y, x) image."""
+    coil_images = encoding.adjoint(left * measured.roots).unflatten(0, anatomy.maps.shape[:2]) * anatomy.conjugates
+    return coil_images.sum(2) if coil_images.shape[2] > 1 else coil_images[:, :, 0]
+
+
 def residual(
     anatomy: Anatomy, warped: Tensor, correction: Tensor, measured: Measurement, encoding: Encoding[Tensor]
 ) -> tuple[Tensor, Tensor]:
@@ -125,8 +131,7 @@ def residual(
     real = torch.addcmul(correction * cosine, warped[:, 0], anatomy.shading)
     imaginary = torch.addcmul(correction * sine, warped[:, 1], anatomy.shading)
     left, _ = unexplained(anatomy, real, imaginary, measured, encoding)
-    coil_images = encoding.adjoint(left * measured.roots).unflatten(0, real.shape[:2]) * anatomy.conjugates
-    image = coil_images.sum(2) if coil_images.shape[2] > 1 else coil_images[:, :, 0]
+    image = as_image(anatomy, left, measured, encoding)
     return magnitude, torch.addcmul(image.real * cosine, image.imag, sine)
 
 
