@@ -3,7 +3,7 @@
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,8 +15,9 @@ def check_free(path: Path | str, overwrite: bool) -> None:
         raise InputError(f"{path} already exists, and is left as it is")
 
 
-def check_empty(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+def check_empty(folder: Path, but: Collection[str] = ()) -> None:
+    """`but` has patterns of the names that it may hold all the same."""
+    if folder.exists() and not (folder.is_dir() and all(any(map(path.match, but)) for path in folder.iterdir())):
         raise InputError(f"{folder} already exists, and is left as it is")
 
 

@@ -18,7 +18,7 @@ ITERATED_SLICES = 48
 
 @with_groups(AccumulatorSettings)
 def train(
-    out: Annotated[Path, typer.Option(help="Folder for the checkpoint and the weights. A run found there is resumed.")],
+    out: Annotated[Path, typer.Option(help="A new or empty folder, or that of a paused training, which resumes.")],
     data: Annotated[
         list[str] | None,
         typer.Argument(

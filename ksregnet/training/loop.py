@@ -16,6 +16,7 @@ from ksregnet.training.cines import SubjectCine
 from ksregnet.training.course import Course, Recipe, course_for
 from ksregnet_core import weights
 from ksregnet_core.errors import InputError
+from ksregnet_core.files import check_empty
 
 REPORT_EVERY, CHECKPOINT_EVERY_S = 50, 60
 SEEDS_A_PROCESS = 1_000_003
@@ -111,6 +112,7 @@ class Training:
             if self.result.exists():
                 raise InputError(f"{self.result} exists: train into another folder, with --from to go on from it")
             if not self._checkpoint.exists():
+                check_empty(self._log.parent, but=[self._log.name, ".*"])  # a run that was killed early leaves those
                 return (weights.read(Path(self.recipe.start), method)[0], {}) if self.recipe.start else None
             tensors, notes = weights.read(self._checkpoint, method)
         except InputError as error:

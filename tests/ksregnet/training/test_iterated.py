@@ -24,8 +24,6 @@ CPU = torch.device("cpu")
 def small(monkeypatch):
     monkeypatch.setattr("ksregnet.training.iterated.abdomens.SLICES", 24)
     monkeypatch.setattr(course, "PROTOCOLS", (((1, 32, 48), 2, 5, 1), ((3, 32, 32), 1, 5, 1)))
-    yield
-    torch.set_float32_matmul_precision("highest")
 
 
 @pytest.fixture

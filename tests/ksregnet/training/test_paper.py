@@ -27,8 +27,6 @@ CINES = [SubjectCine("a", sliding(0, slices=2)[0].astype(np.float32), SPACING)]
 def small(monkeypatch):
     for name, value in {"MATRICES": (SIDE,), "SPOKES": (5,), "READOUT_OVERSAMPLING": (1,)}.items():
         monkeypatch.setattr(course, name, value)
-    yield
-    torch.set_float32_matmul_precision("highest")
 
 
 def train(*words):
@@ -88,8 +86,8 @@ def test_every_weight_steps_against_its_own_gradient():
 
 def test_a_run_can_start_from_the_shipped_weights(tmp_path):
     data, start = write_pairs(tmp_path / "pairs.npz"), weights.shipped("paper")
-    assert train(data, "--method", "paper", "--steps", 1, "--from", start, "--out", tmp_path).exit_code == 0
-    old, new = (weights.read(path, "paper")[0] for path in (start, tmp_path / "paper.safetensors"))
+    assert train(data, "--method", "paper", "--steps", 1, "--from", start, "--out", tmp_path / "a").exit_code == 0
+    old, new = (weights.read(path, "paper")[0] for path in (start, tmp_path / "a/paper.safetensors"))
     assert (new["bridge.weight"] - old["bridge.weight"]).abs().max().item() == pytest.approx(4e-4, rel=0.01)
     assert new["demodulate"] == old["demodulate"]
     assert "does not hold" in str(train(data, "--method", "regnet", "--from", start, "--out", tmp_path / "b").exception)
