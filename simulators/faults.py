@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ksregnet_core.formats.messages import Acquisition, Close
+from ksregnet_core.formats.header import parse_header
+from ksregnet_core.formats.messages import Acquisition, Close, Header
 from ksregnet_core.stream.readouts import is_imaging
 from simulators.messages import Timed
 from simulators.settings import FaultSettings
@@ -30,10 +31,13 @@ def _spoilt(messages: Iterable[Timed], faults: FaultSettings, start_s: float) ->
     chance, places = np.random.default_rng(faults.fault_seed).spawn(2)
     shares = np.array([faults.drop, faults.repeat, faults.late, faults.spike])
     delayed: deque[Timed] = deque()
+    encoding = 0
     for due_s, message in messages:
+        if isinstance(message, Header):
+            encoding = parse_header(message.xml).encoding
         while delayed and (delayed[0][0] <= due_s or isinstance(message, Close)):
             yield due_s, delayed.popleft()[1]
-        if due_s < start_s or not (isinstance(message, Acquisition) and is_imaging(message.head)):
+        if due_s < start_s or not (isinstance(message, Acquisition) and is_imaging(message.head, encoding)):
             yield due_s, message
             continue
         drop, repeat, late, spike = (chance.random(len(shares)) < shares).tolist()

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from ksregnet_core.formats import wire
 from ksregnet_core.formats.messages import Acquisition, Close
 from simulators.faults import with_faults
 from simulators.messages import scan_messages
 from simulators.phantom import PhantomScan
 from simulators.settings import FaultSettings
+from tests.scans.scanner import Scan, setting, with_others
 from tests.simulators.exact import exact_spoke, relative_error
 
 SMALL = {"matrix": 96, "coils": 2, "prior_spokes": 50, "duration": 4, "snr": 1e9}
@@ -74,6 +76,13 @@ def test_dropped_and_repeated_spokes_spare_the_lead_in_and_follow_the_seed(clean
     assert faulty[:82] == counters(clean)[:82]
     assert faulty == counters(spoilt(clean, drop=0.1, repeat=0.1))
     assert faulty != counters(spoilt(clean, drop=0.1, repeat=0.1, fault_seed=1))
+
+
+def test_faults_hit_the_encoding_that_is_tracked_and_spare_a_reference_scans():
+    reference_first = {"<encoding>": "<encoding><trajectory>cartesian</trajectory></encoding><encoding>"}
+    scan = Scan(edits=reference_first, each=(setting(encoding_space_ref=1), with_others(20, 0, encoding_space_ref=0)))
+    _, *readouts, _ = spoilt([(1, wire.decode(each)) for each in scan.stream()], drop=1)
+    assert [readout.head.encoding_space_ref for _, readout in readouts] == [0] * 3
 
 
 def test_late_spokes_are_overtaken_but_all_come_before_the_close(clean):
