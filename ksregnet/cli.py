@@ -1,6 +1,5 @@
 """The `ksregnet` command."""
 
-import gc
 import sys
 from importlib import import_module
 
@@ -8,7 +7,7 @@ import typer
 
 from ksregnet.interrupts import insistent_ctrl_c
 from ksregnet_core.errors import InputError
-from pipelines.collector import paused
+from pipelines.collector import hide_libraries, paused
 from pipelines.threads import bound_libraries
 
 COMMANDS = (
@@ -43,7 +42,7 @@ def about() -> None:
 
 def main() -> None:
     """Run a command. Bad input ends it with one line and exit status 1; Typer ends Ctrl-C and SIGTERM with 130."""
-    gc.freeze()  # walking through what was imported, now and at exit, is a third of the time of `--help`
+    hide_libraries("command line")  # walking through them, now and at exit, is a third of the time of `--help`
     bound_libraries()
     try:
         with insistent_ctrl_c():

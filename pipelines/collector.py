@@ -7,8 +7,8 @@ from functools import cache
 
 
 @cache
-def hide_libraries() -> None:
-    """Once they are loaded, and only once: what exists now is never walked through again, nor collected."""
+def hide_libraries(which: str = "numerics") -> None:
+    """Once those are loaded, and only once: what exists now is never walked through again, nor collected."""
     gc.freeze()
 
 
