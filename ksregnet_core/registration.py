@@ -67,7 +67,7 @@ class Registration:
         if not (np.isfinite(kspace.view(np.float32)).all() and np.isfinite(trajectory).all()):
             return self._doubt(self._last_trusted, 0.0, "the samples are not finite")
         fit = self._method.fit(kspace, trajectory, self._start)
-        if not (fit.misfit < HOPELESS_MISFIT and fit.deformation.field.sum().isfinite()):
+        if not (fit.misfit < HOPELESS_MISFIT and np.isfinite(fit.deformation.range_mm).all()):
             return self._doubt(self._last_trusted, 0.0, "the spokes hold no signal of the patient")
         confidence, reason = self._trust.judge(fit) if self._capable else (0.0, INCAPABLE)
         if reason:

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import ndimage
 
 from ksregnet_core.methods.interface import Fit
-from ksregnet_core.motion.fields import jacobian
 
 WORST_MISFIT, WORST_NOISE = 0.4, 0.7  # whatever the scan; the misfit is what noise does not account for
 USUAL_FACTOR, ALWAYS_ALLOWED = 3.5, 0.25  # the whole misfit's limit follows the scan's usual one, down to this
@@ -51,7 +50,7 @@ class Trust:
         verdict = _nearest_limit(shares)
         if verdict.reason:
             return verdict
-        if not jacobian(fit.deformation.field).min() > 0:
+        if fit.deformation.folds:
             return Verdict(0.0, "the field folds")
         self._misfits.append(fit.misfit)
         return verdict

@@ -57,9 +57,9 @@ class Finufft:
         key = (len(self._modes), owner, count)
         if key not in self._plans:
             oversampling = 1.25 if self._tolerance > COARSEST_FINE_TOLERANCE else 2.0
-            self._plans[key] = finufft.Plan(
-                2, self._modes, count, self._tolerance, -1, "complex64", upsampfac=oversampling, nthreads=1
-            )
+            # A slice's grid fits in the cache, so sorting its points gains nothing.
+            options = {"upsampfac": oversampling, "nthreads": 1, "spread_sort": int(self._volumetric)}
+            self._plans[key] = finufft.Plan(2, self._modes, count, self._tolerance, -1, "complex64", **options)
         if self._aimed.get(key) != which:
             self._plans[key].setpts(*self._points[which])
             self._aimed[key] = which

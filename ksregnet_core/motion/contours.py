@@ -1,12 +1,13 @@
 """Structures move inside their own box, which costs far less than moving the whole volume."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from ksregnet_core.geometry import Vector
-from ksregnet_core.metrics import centre_mm
+from ksregnet_core.motion import summaries
 from ksregnet_core.motion.deformation import Deformation
 from ksregnet_core.motion.warping import Box, Grid
 
@@ -21,8 +22,10 @@ class MovedStructure:
 
     def mask(self, shape: tuple[int, ...]) -> np.ndarray:
         mask = np.zeros(shape, bool)
-        low, high = np.clip([self.start, self.start + self.share.shape], 0, shape)
-        mask[tuple(map(slice, low, high))] = self.share[tuple(map(slice, low - self.start, high - self.start))] >= 0.5
+        ends = zip(self.start.tolist(), self.share.shape, shape, strict=True)
+        spans = [(start, *(min(max(end, 0), count) for end in (start, start + size))) for start, size, count in ends]
+        inside = self.share[tuple(slice(low - start, high - start) for start, low, high in spans)]
+        mask[tuple(slice(low, high) for _, low, high in spans)] = inside >= 0.5
         return mask
 
 
@@ -31,9 +34,10 @@ class Structure:
         spans = [np.flatnonzero(mask.any(others)) for others in ((1, 2), (0, 2), (0, 1))]
         self._first, self._last = (np.array([span[end] for span in spans]) for end in (0, -1))
         rim = np.array([len(mask) > 1, 1, 1])  # of empty voxels, so that all beyond is outside
-        block = np.pad(mask[tuple(map(slice, self._first, self._last + 1))], rim[:, None]).astype(np.float32)
+        block = np.pad(mask[tuple(map(slice, self._first, self._last + 1))], rim[:, None]).astype(np.float32, order="C")
         self._block, self._box = torch.from_numpy(block), Box.around(block.shape, spacing_mm, self._first - rim)
-        self._spacing_mm, self._centre_mm = spacing_mm, centre_mm(mask, spacing_mm)
+        self._spacing_mm = np.array(spacing_mm, float)
+        self._centre_mm = (summaries.centre(block) + self._first - rim) * spacing_mm
         self._extent_mm = (self._last - self._first + 1) * spacing_mm
         reach = np.round(RIM_MM / np.array(spacing_mm)).astype(int)
         self.surroundings = tuple(map(slice, np.maximum(self._first - reach, 0), self._last + reach + 1))
@@ -46,17 +50,12 @@ class Structure:
         shape = tuple((np.ceil(self._last - least).astype(int) + 1 - start).tolist())
         self._block = self._block.to(deformation.field.device)
         share = deformation.pull(self._block, self._box, Grid.of(shape, self._spacing_mm, start))
-        if not share.any():  # squeezed in between the voxels
-            return MovedStructure(share, start, deformation.move_points([self._centre_mm])[0])
-        return MovedStructure(share, start, centre_mm(share, self._spacing_mm) + start * self._spacing_mm)
+        centre_mm = (summaries.centre(share) + start) * self._spacing_mm
+        if math.isnan(centre_mm[0]):  # squeezed in between the voxels
+            centre_mm = deformation.move_points([self._centre_mm])[0]
+        return MovedStructure(share, start, centre_mm)
 
     def mean_around(self, centre_mm: np.ndarray, maps: np.ndarray, box: Box) -> np.ndarray:
         """The means of coarse (channel, z, y, x) maps over `box`, in a Gaussian window on the structure and its rim."""
-        sigmas = self._extent_mm / 4 + RIM_MM
-        for axis in (2, 1, 0):
-            count = maps.shape[-1]
-            offsets = box.corner_mm[axis] + (np.arange(count) + 0.5) * box.size_mm[axis] / count - centre_mm[axis]
-            exponents = (offsets / sigmas[axis]) ** 2 / 2
-            window = np.exp(-np.minimum(exponents - exponents.min(), 30), dtype=np.float32)
-            maps = maps @ (window / window.sum())
-        return maps
+        middle, sigmas = centre_mm - box.corner_mm, self._extent_mm / 4 + RIM_MM
+        return summaries.windowed_means(maps, middle / box.size_mm, sigmas / box.size_mm)

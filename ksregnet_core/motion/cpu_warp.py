@@ -6,7 +6,26 @@ from numpy.lib.stride_tricks import as_strided
 from ksregnet_core.compiled import formula, loop
 
 _ZERO = np.float32(0)
-_VOLUME = "f4[:, :, :, ::1]"
+_VOLUME, _GRID = "f4[:, :, :, ::1]", "Tuple((UniTuple(i8, 3), f8[::1], f8[::1]))"
+PlainGrid = tuple[tuple[int, ...], np.ndarray, np.ndarray]  # the shape, and the box's corner and size
+
+
+@loop(f"f8[:, ::1]({_GRID}, {_GRID}, {_GRID})")
+def place(volume: PlainGrid, field: PlainGrid, onto: PlainGrid) -> np.ndarray:
+    """The `placing` of `pull`, with a column for each of z, y and x.
+
+    Output voxel i lies at index placing[0] + i × placing[1] of the field and at placing[2] + i × placing[3] of the
+    volume, where one unit of the field is placing[4] voxels.
+    """
+    out = np.empty((5, 3))
+    for axis in range(3):
+        step = onto[2][axis] / onto[0][axis]
+        for row, (shape, corner, size) in ((0, field), (2, volume)):
+            per_mm = shape[axis] / size[axis]
+            out[row, axis] = (onto[1][axis] + step / 2 - corner[axis]) * per_mm - 0.5
+            out[row + 1, axis] = step * per_mm
+        out[4, axis] = field[2][axis] / volume[2][axis] * volume[0][axis] / 2
+    return out
 
 
 @formula
@@ -42,11 +61,7 @@ def _blend(out: np.ndarray, other: np.ndarray, shares: np.ndarray) -> None:
 
 @loop(f"void({_VOLUME}, {_VOLUME}, f4[:, ::1], {_VOLUME}, i8, i8)")
 def pull(volume: np.ndarray, field: np.ndarray, placing: np.ndarray, out: np.ndarray, first: int, stop: int) -> None:
-    """Fill slices `first` to `stop` of `out`. All three are (channel, z, y, x), at least 2 voxels tall and wide.
-
-    `placing` has a column for each of z, y and x. Output voxel i lies at index placing[0] + i × placing[1] of the
-    field and at placing[2] + i × placing[3] of the volume, where one unit of the field is placing[4] voxels.
-    """
+    """Fill slices `first` to `stop` of `out`. All three are (channel, z, y, x), at least 2 voxels tall and wide."""
     _, depth, rows, columns = volume.shape
     axes, width = len(field), out.shape[3]
     row, plane = np.uint32(columns), np.uint32(rows * columns)

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from ksregnet_core.motion import summaries
 from ksregnet_core.motion.fields import components, identity
 from ksregnet_core.motion.warping import Box, Grid, integrate, regrid, sample, warp_between
 
@@ -44,10 +45,12 @@ class Deformation:
 
     @cached_property
     def range_mm(self) -> np.ndarray:
-        """The least and the greatest value of each component, as (2, [z, y, x])."""
-        extremes, flat = np.zeros((2, 3)), self.field.cpu().numpy().reshape(self.field.shape[1], -1)
-        extremes[:, self._axes] = flat.min(1), flat.max(1)
-        return extremes * self.box.size_mm / 2
+        """The least and the greatest value of each component, as (2, [z, y, x]); NaN if the field is not finite."""
+        return summaries.extremes(self._on_host) * (self.box.size_mm / 2)
+
+    @property
+    def folds(self) -> bool:
+        return summaries.folds(self._on_host)
 
     def pull(self, volume: Tensor, box: Box, onto: Grid) -> np.ndarray:
         """How a real (z, y, x) volume that covers `box` in the prior looks now. Its border goes on for ever."""
@@ -69,6 +72,10 @@ class Deformation:
         moves = sample(self.inverse.field, at) if self.squarings else undo(self.field, at)
         points[:, axes] += moves[0, :, 0, 0].T.cpu().numpy() * half
         return points
+
+    @cached_property
+    def _on_host(self) -> np.ndarray:
+        return np.ascontiguousarray(self.field.cpu().numpy()[0])
 
     @property
     def _axes(self) -> slice:

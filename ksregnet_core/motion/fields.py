@@ -5,12 +5,14 @@ there is one slice. Positions and fields are in box units, in which a grid's out
 serves every resolution of the same box. Fields pull: warped(r) = volume(r + field(r)).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
+
+from ksregnet_core.compiled import formula
 
 Maker = TypeVar("Maker", bound=Callable[..., object])
 
@@ -51,5 +53,10 @@ def jacobian(field: Tensor) -> Tensor:
     rows = [moved.diff(dim=axis)[(*inner[:axis], slice(None), *inner[axis + 1 :])].unbind(1) for axis in axes]
     if len(rows) == 2:
         return rows[0][0] * rows[1][1] - rows[0][1] * rows[1][0]
-    (a, b, c), (d, e, f), (g, h, i) = rows
+    return determinant(*rows)
+
+
+@formula
+def determinant(first: Sequence[Any], second: Sequence[Any], third: Sequence[Any]) -> Any:
+    (a, b, c), (d, e, f), (g, h, i) = first, second, third
     return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)

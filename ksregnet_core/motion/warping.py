@@ -23,18 +23,9 @@ class Box(NamedTuple):
     size_mm: np.ndarray
 
     @classmethod
-    def around(cls, shape: Sequence[int], spacing_mm: Vector, start: Sequence[int] = (0, 0, 0)) -> "Box":
+    def around(cls, shape: Sequence[int], spacing_mm: Vector | np.ndarray, start: Sequence[int] = (0, 0, 0)) -> "Box":
         """The box of a block of the prior's voxels, the first of which has the index `start`."""
-        return cls((np.asarray(start) - 0.5) * spacing_mm, np.multiply(shape, spacing_mm))
-
-    def centres_in(self, other: "Box", shape: Sequence[int], other_shape: Sequence[int]) -> np.ndarray:
-        """Where this box's voxels lie among another's: the (z, y, x) index of the first, and the step to the next."""
-        axes = zip(*(part.tolist() for part in (*self, *other)), shape, other_shape, strict=True)  # faster than arrays
-        lines = []
-        for corner, size, other_corner, other_size, count, other_count in axes:
-            step, per_mm = size / count, other_count / other_size
-            lines.append(((corner + step / 2 - other_corner) * per_mm - 0.5, step * per_mm))
-        return np.array(lines).T
+        return cls((np.asarray(start) - 0.5) * spacing_mm, np.multiply(shape, spacing_mm, dtype=float))
 
 
 class Grid(NamedTuple):
@@ -42,13 +33,13 @@ class Grid(NamedTuple):
     box: Box
 
     @classmethod
-    def of(cls, shape: Sequence[int], spacing_mm: Vector, start: Sequence[int] = (0, 0, 0)) -> "Grid":
+    def of(cls, shape: Sequence[int], spacing_mm: Vector | np.ndarray, start: Sequence[int] = (0, 0, 0)) -> "Grid":
         """The prior's own voxels: all of them, or a block as for `Box.around`."""
         return cls(tuple(shape), Box.around(shape, spacing_mm, start))
 
     def indices_in(self, other: "Grid", device: torch.device | None = None) -> list[Tensor]:
         """For each of z, y and x, where this grid's voxels lie among another's."""
-        lines = zip(self.shape, *self.box.centres_in(other.box, self.shape, other.shape).tolist(), strict=True)
+        lines = zip(self.shape, *cpu_warp.place(*map(_plain, (other, other, self)))[:2].tolist(), strict=True)
         return [first + step * torch.arange(count, device=device) for count, first, step in lines]
 
 
@@ -117,8 +108,11 @@ def _compiled(volume: Tensor, field: Tensor, shape: tuple[int, ...], placing: np
 
 
 def _placing(volume: Grid, field: Grid, onto: Grid) -> np.ndarray:
-    among = [onto.box.centres_in(other.box, onto.shape, other.shape) for other in (field, volume)]
-    return np.array([*among[0], *among[1], field.box.size_mm / volume.box.size_mm * volume.shape / 2], np.float32)
+    return cpu_warp.place(_plain(volume), _plain(field), _plain(onto)).astype(np.float32)
+
+
+def _plain(grid: Grid) -> cpu_warp.PlainGrid:
+    return tuple(grid.shape), *grid.box
 
 
 @cache
