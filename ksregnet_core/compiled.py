@@ -31,7 +31,7 @@ def loop(signature: str, *uses: ModuleType) -> Callable[[Function], Function]:
 
 
 def formula(function: Function) -> Function:
-    """Loops may call it too. It takes arithmetic, `single`, and torch's clamp, sqrt, rsqrt and sigmoid."""
+    """Loops may call it too. It takes arithmetic, `single`, and torch's clamp, sqrt, rsqrt, log and sigmoid."""
     return register_jitable(**_INLINED)(function)
 
 
@@ -57,4 +57,5 @@ _in_loops(single, lambda number: np.float32(number))
 _in_loops(torch.clamp, lambda x, low, high: min(max(x, single(low)), single(high)))
 _in_loops(torch.sqrt, lambda x: math.sqrt(x))
 _in_loops(torch.rsqrt, lambda x: single(1) / math.sqrt(x))
+_in_loops(torch.log, lambda x: math.log(x))
 _in_loops(torch.sigmoid, _sigmoid)

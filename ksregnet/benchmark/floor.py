@@ -10,6 +10,7 @@ from scipy import fft
 from torch import Tensor, nn
 
 from ksregnet_core.methods.iterated.method import Iterated
+from ksregnet_core.methods.iterated.runners import TensorPasses
 
 OVERSAMPLING = 1.25  # of FINUFFT's grid
 PRODUCT_SIDE, REPEATS = 1024, 30
@@ -48,21 +49,22 @@ def floor(method: Iterated, frames: Sequence[tuple[np.ndarray, np.ndarray]], ima
 
 def _count(method: Iterated, frames: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[float, int, int]:
     """The passes of the median frame; and the multiplications of one pass, and the bytes that its layers give."""
-    network, outputs = method.parts[0], {}
-    passes: list[int] = []
+    network, outputs, state = method.parts[0], {}, None
+    passes: list[list[None]] = []
+    with network.register_forward_hook(lambda *_: passes[-1].append(None)):
+        for frame in frames:
+            passes.append([])
+            state = method.fit(*frame, state).state
 
     def note(layer: nn.Module, _: object, output: Tensor) -> None:
         outputs[layer] = output
-        passes[-1] += layer is network.head
 
     for layer in network.children():
         layer.register_forward_hook(note)
-    state = None
-    for frame in frames:
-        passes.append(0)
-        state = method.fit(*frame, state).state
+    on_tensors = TensorPasses(*method.parts)
+    on_tensors.improve(method.measure(*frames[0])[0], on_tensors.at_rest, fresh=True)
     products = sum(output.numel() * layer.get_parameter("weight")[0].numel() for layer, output in outputs.items())
-    return float(np.median(passes[1:])), products, sum(output.nbytes for output in outputs.values())
+    return float(np.median([*map(len, passes[1:])])), products, sum(output.nbytes for output in outputs.values())
 
 
 def _fastest_ms(work: Callable[[], object]) -> float:

@@ -12,9 +12,9 @@ from ksregnet.training.iterated.unrest import Unrest, saturation
 from ksregnet_core.encoding.density import radial_weights
 from ksregnet_core.encoding.torch_backends import fastest
 from ksregnet_core.encoding.trajectories import GOLDEN_ANGLE, golden_angle
-from ksregnet_core.methods.iterated.model import Measurement, split_anatomy, weigh
+from ksregnet_core.methods.iterated.formulas import sample_weight, streaks, taper
+from ksregnet_core.methods.iterated.model import Measurement, split_anatomy
 from ksregnet_core.methods.iterated.passes import CONTRAST_SIGMA, at_rest
-from ksregnet_core.methods.iterated.working_grid import taper
 from ksregnet_core.motion.fields import centres, components
 from ksregnet_core.motion.filters import blur, resize, slopes
 
@@ -29,6 +29,7 @@ class Protocol:
         self.batch, self.shape, self.coils, self.spokes = batch, shape, coils, spokes
         spoke = golden_angle([0], max(shape))
         self.radii, self.density = (torch.from_numpy(x).to(device) for x in (spoke[0, :, 0], radial_weights(spoke)))
+        self.counts = torch.tensor(shape[:0:-1], device=device)  # of pixels, along kx and ky
         self.encoding = fastest((batch * shape[0], *shape[1:]), device, volumetric=False)
 
 
@@ -157,4 +158,8 @@ class Episode:
         level = self._noise.repeat_interleave(protocol.shape[0], 0) * (2 * pixels) ** 0.5
         window = taper(trajectory)
         kspace = kspace + torch.randn_like(kspace) * level * (window[..., 0] * window[..., 1])[:, None]
-        return weigh(trajectory, kspace, density.flatten(0, 1), protocol.batch, protocol.shape[1:])
+        weights = sample_weight(trajectory[..., 0], trajectory[..., 1], density.flatten(0, 1))
+        cells = ((trajectory[..., 1:2, :] - trajectory[..., :1, :]) * protocol.counts).norm(dim=-1)
+        squares, total = (x.reshape(protocol.batch, -1).sum(1) for x in (weights**2 * pixels / cells, weights))
+        roots = weights[:, None].sqrt()
+        return Measurement(trajectory, kspace * roots, roots, streaks(squares / total, protocol.coils))

@@ -41,7 +41,7 @@ class Patient:
 
     def measure(self, frames: Sequence[Frame]) -> Measurement:
         """Of one frame for each of the batch."""
-        return self._method.measurement(*as_slices(frames))
+        return self._method.measure(*as_slices(frames))[0]
 
     def aimed(self, shown: Measurement) -> Encoding[Tensor]:
         return self._encodings[0].aim(shown.trajectory)

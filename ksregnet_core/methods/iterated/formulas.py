@@ -6,15 +6,38 @@ import torch
 
 from ksregnet_core.compiled import formula, single
 
-Value = Any  # a tensor, or a single number
+Value = Any  # a tensor; or on a CPU an array, or a single number
 
 TINY = 1e-12
 DARK = 0.05  # of the brightness: the phase of anything much darker is noise, and is taken as 0
 CONTRAST_FLOOR = 0.005  # of the brightness
 FARTHEST = 16  # field voxels
+PASSBAND = 0.35  # cycles per working pixel; from there the spectrum tapers to nothing at 0.5
+KNEE = 0.15  # cycles per working pixel, above which the residual is damped so that streaks stay small
 
 # The network's outputs, by channel. There is a step for each of z, y and x, and a detail for each of 2 × 2 pixels.
 STEP, STRETCH, DOUBT, SMOOTH, FORGET, INFLOW, DETAIL, HEED = 0, 3, 4, 5, 6, 7, 8, 12
+
+
+@formula
+def taper(k: Value) -> Value:
+    """The low-pass filter along x and along y. Prior and spokes both get it, so that neither rings."""
+    beyond = torch.clamp((abs(k) - single(PASSBAND)) * single(1 / (0.5 - PASSBAND)), 0, 1)
+    return single(1) - beyond * beyond * (single(3) - single(2) * beyond)
+
+
+@formula
+def sample_weight(kx: Value, ky: Value, density: Value) -> Value:
+    """It gives the residual much the same spectrum whatever the number and pattern of the spokes."""
+    squared = kx * kx + ky * ky
+    return density * (squared < single(0.25)) * torch.rsqrt(single(1) + squared * single(1 / KNEE**2))
+
+
+@formula
+def streaks(overshoot: Value, coils: int) -> Value:
+    """How much streaking to expect. A spoke stands in for its missing neighbours, so an error on the spoke itself
+    comes back too large, by a mean factor of `overshoot`."""
+    return torch.clamp(torch.log(overshoot / coils**0.5) - 0.7, -1.5, 1.5)
 
 
 @formula

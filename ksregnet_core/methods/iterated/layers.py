@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ksregnet_core.devices import has_bfloat16
+from ksregnet_core.methods.iterated.formulas import Value
 
 LEAK = 0.1
 
@@ -17,7 +18,7 @@ class Conv(nn.Conv2d):
     ) -> None:
         super().__init__(inputs, outputs, size, stride, ((size[0] - 1) // 2, (size[1] - 1) // 2))
         nn.init.kaiming_normal_(self.weight, 0.5)
-        self._linear, self._packed = linear, False
+        self._linear, self._packed, self.slope = linear, False, 1.0 if linear else LEAK
         self._calls: dict[torch.Size, tuple] = {}
 
     def pack(self) -> None:
@@ -53,9 +54,32 @@ def activate(x: Tensor) -> Tensor:
     return F.leaky_relu(x, LEAK, inplace=True)
 
 
-def add_doubled(fine: Tensor, coarse: Tensor) -> Tensor:
-    with torch.autocast("cuda", enabled=False):  # which would widen it to single precision
-        return fine + F.interpolate(coarse, scale_factor=2, mode="bilinear")
+class Steps:
+    """The steps that the network is made of, on tensors. Tracking on a CPU has its own, on arrays."""
+
+    def taken_in(self, layer: Conv, x: Value) -> Value:
+        return layer(x.to(layer.weight.dtype).contiguous(memory_format=torch.channels_last))
+
+    def convolved(self, layer: Conv, x: Value) -> Value:
+        return layer(x)
+
+    def mixed(self, layer: SliceMix, x: Value, slices: int) -> Value:
+        return layer.across(x, slices)
+
+    def summed(self, first: Value, second: Value, linear: bool = False) -> Value:
+        return first.add_(second) if linear else activate(first.add_(second))
+
+    def beside(self, x: Value, memory: Value) -> Value:
+        return torch.cat([x, memory.to(x.dtype)], 1)
+
+    def with_overall(self, local: Value, x: Value, layer: nn.Linear, slices: int) -> Value:
+        """Add to `local` what the layer makes of each volume's mean of `x`."""
+        overall = layer(x.unflatten(0, (-1, slices)).mean((1, 3, 4)))[..., None, None]
+        return activate(local + (overall if len(overall) == 1 else overall.repeat_interleave(slices, 0)))
+
+    def with_doubled(self, fine: Value, coarse: Value) -> Value:
+        with torch.autocast("cuda", enabled=False):  # which would widen it to single precision
+            return fine + F.interpolate(coarse, scale_factor=2, mode="bilinear")
 
 
 def prepare(network: nn.Module, device: torch.device) -> None:

@@ -6,11 +6,8 @@ Coil maps, shading and the smooth part of the phase stay where they are; the res
 leads with a batch axis, which is 1 outside training.
 """
 
-import math
-from types import ModuleType
 from typing import NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -20,8 +17,6 @@ from ksregnet_core.methods.iterated.formulas import TINY, Value, split
 from ksregnet_core.motion.filters import blur, resize
 
 PHASE_SIGMA = 6.0  # working pixels: phase that is smoother than this belongs to the scanner, not the tissue
-MOST_OVERSHOOT = 4.0  # with 3D encoding: the few spokes of a koosh ball that run along z would swamp the rest
-KNEE = 0.1  # cycles per working pixel, above which the residual is damped so that streaks stay small
 
 
 class Anatomy(NamedTuple):
@@ -67,30 +62,6 @@ def sharpen(volume: Tensor) -> Tensor:
     edged = F.pad(volume, (1, 1, 1, 1, 0, 0), "replicate")
     around = edged[..., 2:, 1:-1] + edged[..., :-2, 1:-1] + edged[..., 1:-1, 2:] + edged[..., 1:-1, :-2]
     return (16 * volume - around) / 12
-
-
-def library(array: Value) -> ModuleType:
-    """For code that takes either. On a CPU, NumPy is twice as fast as torch with a frame's few samples."""
-    return torch if isinstance(array, Tensor) else np
-
-
-def weigh(trajectory: Value, kspace: Value, density: Value, batch: int, shape: tuple[int, ...]) -> Measurement:
-    """Weight the samples so that the residual has much the same spectrum whatever their number and pattern.
-
-    `density` is each sample's share of k-space, and `shape` is that of one transform.
-    """
-    radius = trajectory[..., 0] ** 2 + trajectory[..., 1] ** 2
-    weights = density * (radius < 0.25) / (1 + radius / KNEE**2) ** 0.5
-    # A spoke stands in for its missing neighbours, so an error on the spoke itself comes back too large.
-    step = trajectory[..., 1:2, :] - trajectory[..., :1, :]
-    cells = sum((step[..., axis] * count) ** 2 for axis, count in enumerate(shape[::-1])) ** 0.5
-    overshoot = math.prod(shape) / cells  # for a weight of 1
-    if len(shape) == 3:
-        weights = weights.clip(max=MOST_OVERSHOOT / overshoot)
-    mean_overshoot = (weights**2 * overshoot).reshape(batch, -1).sum(1) / weights.reshape(batch, -1).sum(1)
-    streaks = library(kspace).log(mean_overshoot / kspace.shape[-3] ** 0.5) - 0.7
-    roots = weights[..., None, :, :] ** 0.5
-    return Measurement(*map(torch.as_tensor, (trajectory, kspace * roots, roots, streaks.clip(-1.5, 1.5))))
 
 
 def view(anatomy: Anatomy, warped: Tensor) -> View:

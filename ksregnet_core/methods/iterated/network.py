@@ -1,14 +1,14 @@
 """The U-Net of one pass. Its convolutions lie within slices; a volume adds layers that mix neighbouring slices."""
 
-from collections.abc import Callable
-
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from ksregnet_core.methods.iterated.layers import Conv, SliceMix, activate, add_doubled
+from ksregnet_core.methods.iterated.formulas import Value
+from ksregnet_core.methods.iterated.layers import Conv, SliceMix, Steps
 
 IN_PLANE_FEATURES, THROUGH_PLANE_FEATURES, CONTEXT, MEMORY, OUTPUTS = 8, 6, 8, 16, 13
 COARSEST = 16  # working pixels in one pixel of the lowest level
+ON_TENSORS = Steps()
 
 
 class UpdateNetwork(nn.Module):
@@ -32,27 +32,19 @@ class UpdateNetwork(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(
-        self,
-        features: Tensor,
-        across: Tensor | None,
-        context: Tensor,
-        memory: Tensor,
-        slices: int,
-        add_doubled: Callable[[Tensor, Tensor], Tensor] = add_doubled,
-    ) -> tuple[Tensor, Tensor]:
+        self, features: Value, across: Value | None, context: Value, memory: Value, slices: int, on: Steps = ON_TENSORS
+    ) -> tuple[Value, Value]:
         """Features are at level 1, context and the outputs at level 2, and the memory and the notes for it at 4."""
-        x2 = self.in_plane(self._taken_in(features)).add_(self.context(self._taken_in(context)))
-        x2 = activate(x2 if across is None else x2.add_(self.through_plane(self._taken_in(across))))
-        x4 = self.at4(torch.cat([self.mix_down4.across(self.down4(x2), slices), memory.to(x2.dtype)], 1))
-        x8 = self.at8(self.mix_down8.across(self.down8(x4), slices))
-        x16 = self.mix_down16.across(self.down16(x8), slices)
-        overall = self.overall(x16.unflatten(0, (-1, slices)).mean((1, 3, 4)))[..., None, None]
-        x16 = self.at16(x16) + (overall if len(overall) == 1 else overall.repeat_interleave(slices, 0))
-        x16 = self.mix_at16.across(activate(x16), slices)
-        x8 = add_doubled(x8, self.mix_up16.across(self.up16(x16), slices))
-        x4 = add_doubled(x4, self.mix_up8.across(self.up8(x8), slices))
-        x2 = add_doubled(x2, self.up4(x4))
-        return self.head(self.up2(x2)), self.remember(x4)
-
-    def _taken_in(self, x: Tensor) -> Tensor:
-        return x.to(self.head.weight.dtype).contiguous(memory_format=torch.channels_last)
+        conv, mix = on.convolved, on.mixed
+        x2 = on.taken_in(self.in_plane, features)
+        if across is not None:
+            x2 = on.summed(x2, on.taken_in(self.through_plane, across), linear=True)
+        x2 = on.summed(x2, on.taken_in(self.context, context))
+        x4 = conv(self.at4, on.beside(mix(self.mix_down4, conv(self.down4, x2), slices), memory))
+        x8 = conv(self.at8, mix(self.mix_down8, conv(self.down8, x4), slices))
+        x16 = mix(self.mix_down16, conv(self.down16, x8), slices)
+        x16 = mix(self.mix_at16, on.with_overall(conv(self.at16, x16), x16, self.overall, slices), slices)
+        x8 = on.with_doubled(x8, mix(self.mix_up16, conv(self.up16, x16), slices))
+        x4 = on.with_doubled(x4, mix(self.mix_up8, conv(self.up8, x8), slices))
+        x2 = on.with_doubled(x2, conv(self.up4, x4))
+        return conv(self.head, conv(self.up2, x2)), conv(self.remember, x4)

@@ -13,7 +13,7 @@ from ksregnet_core.devices import training_precision
 from ksregnet_core.encoding.operator import Encoding
 from ksregnet_core.methods.iterated import formulas
 from ksregnet_core.methods.iterated.formulas import DETAIL, DOUBT, HEED, SMOOTH, STRETCH
-from ksregnet_core.methods.iterated.model import Anatomy, Measurement, residual, unexplained
+from ksregnet_core.methods.iterated.model import Anatomy, Measurement, residual
 from ksregnet_core.methods.iterated.network import MEMORY, UpdateNetwork
 from ksregnet_core.motion.fields import components, voxel_size
 from ksregnet_core.motion.filters import blur, resize, slopes
@@ -85,14 +85,6 @@ def improve(
     detail = F.pixel_shuffle(outputs[:, DETAIL:HEED].transpose(1, 2), 2)[:, :, 0]
     correction = formulas.next_correction(correction, missing, contrast, forget, inflow, detail)
     return Estimate(velocity, field, warp(anatomy.table, field, shape), correction, memory, outputs[:, DOUBT])
-
-
-def compare(
-    anatomy: Anatomy, measured: Measurement, encoding: Encoding[Tensor], estimate: Estimate
-) -> tuple[Tensor, Tensor]:
-    """What the deformed prior alone, with no correction, leaves of the weighted spokes; and what it explains."""
-    real, imaginary = (estimate.warped * anatomy.shading).unbind(1)
-    return unexplained(anatomy, real, imaginary, measured, encoding)
 
 
 def _features(magnitude: Tensor, missing: Tensor, correction: Tensor) -> tuple[Tensor, Tensor]:

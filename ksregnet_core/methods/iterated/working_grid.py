@@ -1,4 +1,4 @@
-"""The grid that the method works on, whatever the scan's matrix, and how images and spokes get onto it."""
+"""The grid that the method works on, whatever the scan's matrix, and how images get onto it."""
 
 import math
 
@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from ksregnet_core.geometry import Shape, Vector
-from ksregnet_core.methods.iterated.formulas import Value
-from ksregnet_core.methods.iterated.model import library
+from ksregnet_core.methods.iterated.formulas import taper
 from ksregnet_core.methods.iterated.network import COARSEST
 from ksregnet_core.motion.filters import along_axes, interpolation
 from ksregnet_core.motion.warping import Box, Grid
@@ -16,13 +15,7 @@ from ksregnet_core.motion.warping import Box, Grid
 PIXEL_MM, SLAB_MM = 2.7, 6.0
 FINEST_MM, SLICE_PIXELS = 2.2, 128**2  # a single small slice gets finer pixels, for the time that a usual one takes
 FEWEST_PIXELS, MOST_PIXELS = 64, 256  # along the longer side
-PASSBAND = 0.25  # cycles per working pixel; from there the spectrum tapers to nothing at 0.5
 KERNEL_REACH = 8  # working pixels
-
-
-def taper(k: Value) -> Value:
-    """The low-pass filter along x and along y. Prior and spokes both get it, so that neither rings."""
-    return library(k).cos((abs(k) - PASSBAND).clip(0, 0.5 - PASSBAND) * (math.pi / 2 / (0.5 - PASSBAND))) ** 2
 
 
 def band_limiting(count: int, spacing: float, at: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,11 +3,15 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import ndimage
 
 from ksregnet_core.encoding.finufft_backend import Finufft
 from ksregnet_core.encoding.trajectories import golden_angle, golden_means
 from ksregnet_core.methods.iterated import method
+from ksregnet_core.methods.iterated.cpu import channels, convolution
+from ksregnet_core.methods.iterated.layers import Conv
 from ksregnet_core.methods.iterated.method import Iterated
 
 
@@ -27,8 +31,8 @@ def test_both_give_the_same_fit(monkeypatch, shape, slice_mm, coils, spokes):
 
     monkeypatch.setattr(method, "COLD_PASSES", (3, 3))
     fits = []
-    for devices in (("cpu",), ()):
-        monkeypatch.setattr(method, "COMPILED_FOR", devices)
+    for passes in (method.CpuPasses, method.TensorPasses):
+        monkeypatch.setattr(method, "CpuPasses", passes)
         tracker = Iterated(torch.from_numpy(prior), (slice_mm, 3, 3), torch.from_numpy(maps), None)
         fits.append(tracker.fit(kspace, trajectory, None))
 
@@ -36,3 +40,21 @@ def test_both_give_the_same_fit(monkeypatch, shape, slice_mm, coils, spokes):
     for ours, theirs in zip((*compiled.state, compiled.evidence), (*tensors.state, tensors.evidence), strict=True):
         assert (ours - theirs).norm() < 0.03 * theirs.norm()  # the network rounds to bfloat16
     assert (compiled.misfit, compiled.noise) == pytest.approx((tensors.misfit, tensors.noise), rel=0.02)
+
+
+@pytest.mark.skipif(not convolution.SUITS_THIS_CPU, reason="this processor convolves through oneDNN")
+@given(
+    st.sampled_from([(1, 1), (3, 1), (3, 2), (4, 2)]),
+    st.tuples(st.integers(1, 9), st.integers(1, 9)),
+    st.integers(1, 6),
+    st.integers(1, 50),
+    st.booleans(),
+)
+@torch.inference_mode()
+def test_the_compiled_convolution_is_torchs(kernel, sides, inputs, outputs, linear):
+    torch.manual_seed(0)
+    size, stride = kernel
+    layer = Conv(4 * inputs, outputs, (size, size), stride, linear).bfloat16()
+    x = torch.randn(1, 4 * inputs, *(stride * side for side in sides)).bfloat16()
+    ours = convolution.Convolution(layer)(np.ascontiguousarray(channels.as_array(x)))
+    torch.testing.assert_close(channels.as_tensor(ours).float(), layer.float()(x.float()), rtol=2**-8, atol=1e-5)

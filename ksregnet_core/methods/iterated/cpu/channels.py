@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ksregnet_core.compiled import formula, loop, single
+from ksregnet_core.compiled import formula
 from ksregnet_core.devices import has_bfloat16
 
 HALVED = has_bfloat16(torch.device("cpu"))
@@ -35,6 +35,12 @@ else:
         return np.float32(stored)
 
 
+@formula
+def activated(value: np.float32, slope: float) -> np.number:
+    """After a leaky ReLU, as the network stores it."""
+    return narrow(max(value, value * np.float32(slope)))
+
+
 def as_array(tensor: Tensor) -> np.ndarray:
     """From a (slab, channel, y, x) tensor; a view, if its channels lie last."""
     tensor = tensor.contiguous(memory_format=torch.channels_last)
@@ -47,32 +53,3 @@ def as_tensor(array: np.ndarray) -> Tensor:
 
 def zeros(slabs: int, rows: int, columns: int, channels: int) -> np.ndarray:
     return np.zeros((slabs, rows, columns, channels), np.uint16 if HALVED else np.float32)
-
-
-def add_doubled(fine: Tensor, coarse: Tensor) -> Tensor:
-    """As `layers.add_doubled`, in place."""
-    fine = fine.contiguous(memory_format=torch.channels_last)
-    _add_doubled(as_array(fine), as_array(coarse))
-    return fine
-
-
-@loop(f"void({NETWORK_ARRAY}, {NETWORK_ARRAY})")
-def _add_doubled(fine: np.ndarray, coarse: np.ndarray) -> None:
-    """Bilinear doubling is to repeat each pixel and blur by (1, 2, 1) / 4, which makes every sweep a long one."""
-    slabs, rows, columns, channels = coarse.shape
-    size = 2 * columns * channels
-    repeated, wide = np.empty((2 * columns + 2, channels), coarse.dtype), np.empty((rows, size), np.float32)
-    flat, words = repeated.ravel(), repeated.view(np.uint64)
-    before, here, after = flat[:size], flat[channels:], flat[2 * channels :]
-    for z in range(slabs):
-        for y in range(rows):
-            source = coarse[z, y].view(np.uint64)
-            for word in range(words.shape[1]):
-                for x in range(len(words)):
-                    words[x, word] = source[min(max(x - 1, 0) // 2, columns - 1), word]
-            for i in range(size):
-                wide[y, i] = single(0.25) * (widen(before[i]) + widen(after[i])) + single(0.5) * widen(here[i])
-        for y in range(2 * rows):
-            near, far, out = wide[y // 2], wide[min(max(y // 2 + 2 * (y % 2) - 1, 0), rows - 1)], fine[z, y].ravel()
-            for i in range(size):
-                out[i] = narrow(widen(out[i]) + single(0.75) * near[i] + single(0.25) * far[i])

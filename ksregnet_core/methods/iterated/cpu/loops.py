@@ -181,3 +181,25 @@ def next_memory(memory: np.ndarray, notes: np.ndarray) -> np.ndarray:
     for i in range(len(old)):
         new[i] = formulas.next_memory(old[i], share[i], news[i])
     return out
+
+
+@loop(f"f4({IMAGES}, {IMAGES}, {FILTER}, {IMAGES})", *USES)
+def furthest(field: np.ndarray, before: np.ndarray, patches: Filter, tissue_mm: np.ndarray) -> float:
+    squares = np.zeros_like(tissue_mm[0])
+    for axis, z in np.ndindex(field.shape[:2]):
+        change = filtered(field[axis, z] - before[axis, z], patches) * tissue_mm[axis, z]
+        squares[z] += change * change
+    return np.sqrt(squares.max())
+
+
+@loop(f"{IMAGES}({IMAGE}, {IMAGE}, {FILTER}, {FILTER})", *USES)
+def details(correction: np.ndarray, prior: np.ndarray, halve: Filter, backdrop: Filter) -> np.ndarray:
+    """The evidence, but for its last channel: the energy of each image's detail, on the field's grid."""
+    out = np.empty((3, len(prior), len(halve[0]), len(halve[1])), np.float32)
+    for channel, image in enumerate((correction, prior)):
+        for z in range(len(image)):
+            coarse = filtered(image[z], halve)
+            own, smooth, energy = coarse.ravel(), filtered(coarse, backdrop).ravel(), out[channel, z].ravel()
+            for i in range(len(own)):
+                energy[i] = (own[i] - smooth[i]) * (own[i] - smooth[i])
+    return out
