@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 import numpy as np
 import torch
 
+from ksregnet_core.encoding.kb_library import kb_library
 from ksregnet_core.encoding.trajectories import golden_means, is_volumetric, partitions, planar
 from ksregnet_core.geometry import Shape
 
@@ -72,8 +73,6 @@ def _weight_of_a_cell() -> float:
 
 
 def _unscaled(points: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    import torchkbnufft  # slow to import
-
     omega = np.ascontiguousarray(2 * np.pi * points.reshape(-1, len(shape))[:, ::-1].T, np.float32)
-    weights = torchkbnufft.calc_density_compensation_function(torch.from_numpy(omega), shape)
+    weights = kb_library().calc_density_compensation_function(torch.from_numpy(omega), shape)
     return weights.abs().numpy().reshape(points.shape[:-1])

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ksregnet_core.encoding.finufft_backend import Finufft
+from ksregnet_core.encoding.kb_library import kb_library
 from ksregnet_core.encoding.operator import Encoding
 from ksregnet_core.encoding.trajectories import partitions
 from ksregnet_core.geometry import Shape
@@ -62,13 +63,11 @@ class KbNufft:
         self._operators: dict[int, tuple[torch.nn.Module, torch.nn.Module]] = {}
 
     def aim(self, trajectory: Tensor) -> Self:
-        import torchkbnufft  # slow to import, and not needed on the CPU's live path
-
         self._readouts, self._axes = trajectory.shape[-3:-1], trajectory.shape[-1]
         self._omega = (2 * torch.pi * trajectory.flatten(-3, -2).flip(-1).mT).contiguous()
         if self._axes not in self._operators:
             options = {"im_size": self.shape[-self._axes :], "numpoints": self._neighbours, "device": self._device}
-            self._operators[self._axes] = torchkbnufft.KbNufft(**options), torchkbnufft.KbNufftAdjoint(**options)
+            self._operators[self._axes] = kb_library().KbNufft(**options), kb_library().KbNufftAdjoint(**options)
         self._forward, self._adjoint = self._operators[self._axes]
         return self
 
