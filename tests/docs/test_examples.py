@@ -38,7 +38,7 @@ SMALLER = {
     "ksregnet.training.iterated.course.PROTOCOLS": (((1, 32, 48), 1, 5, 1),),
     "ksregnet.training.paper.course.MATRICES": (32,),
     "ksregnet.training.kspace.adapting.FEWEST_FRAMES": 1,
-    "ksregnet.training.kspace.adapting.judge": lambda *_: Verdict(),  # one step gains nothing: keep it all the same
+    "ksregnet.training.kspace.verdict.Judge.verdict": lambda *_: Verdict(),  # one step gains nothing, but is kept
     "simulators.ocmr.download.fetch": lambda name, *_: pytest.fail(f"{name} is not in INPUTS"),  # nothing is fetched
 }
 
@@ -59,7 +59,6 @@ def follow(tmp_path, monkeypatch):
 
     yield follow
     torch.set_num_threads(threads)
-    torch.set_float32_matmul_precision("highest")
     logging.getLogger("pipelines.hosts.server").setLevel(level)
 
 

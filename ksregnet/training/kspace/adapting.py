@@ -18,7 +18,7 @@ from ksregnet.training.kspace.iterated import IteratedOnSpokes
 from ksregnet.training.kspace.patient import Patient
 from ksregnet.training.kspace.scans import RadialScan, Sources
 from ksregnet.training.kspace.splits import Splits
-from ksregnet.training.kspace.verdict import FEWEST_FRAMES, OUT_OF_TIME, Verdict, judge
+from ksregnet.training.kspace.verdict import FEWEST_FRAMES, OUT_OF_TIME, Judge, Verdict
 from ksregnet.training.loop import Training
 from ksregnet_core import weights
 from ksregnet_core.errors import InputError
@@ -30,7 +30,7 @@ JUDGED_SHARE = 0.2  # the end of the scan, which training never sees
 # Shares of the time allowed. What is left after the verdict is for starting and leaving Python.
 READ_BY, JUDGED_BY = 0.35, 0.93
 LEARNT_BY = {2: 0.7, 3: 0.6}  # by the number of axes: a volume takes longer to judge
-SHARES = (0.5, 0.25)  # of the way from the shipped weights to the learnt ones, to try if those are refused
+SHARES = (1.0, 0.5, 0.25)  # of the way from the shipped weights to the learnt ones, tried in turn
 
 
 class Adapting(IteratedOnSpokes):
@@ -70,23 +70,30 @@ def adapt(
         training = Training(lambda: Adapting(patient, device, deadline), Path(scratch), recipe)
         for _ in training.run(deadline - time.monotonic()):
             pass
-        learnt, candidate = training.course.network.state_dict(), Path(scratch, RESULT)
-        shipped, _ = weights.read(weights.shipped(METHOD), METHOD)
-        verdict = Verdict(objection=OUT_OF_TIME)
-        for share in (1.0, *SHARES):
-            tensors = {name: shipped[name].to(tensor).lerp(tensor, share) for name, tensor in learnt.items()}
-            weights.write(candidate, METHOD, tensors)
-            latest = judge(judged, candidate, device, began + JUDGED_BY * allowed_s)
-            if latest.objection == OUT_OF_TIME:
-                break
-            verdict = latest
-            if not verdict.objection or not verdict.is_better:
-                break
+        learnt, judge = training.course.network.state_dict(), Judge(judged, device)
+        verdict, tensors = furthest_accepted(learnt, judge, Path(scratch, RESULT), began + JUDGED_BY * allowed_s)
     if not verdict.objection:
         folder.mkdir(parents=True, exist_ok=True)
         check_free(folder / RESULT, overwrite=False)
         weights.write(folder / RESULT, METHOD, tensors, step=str(training.step), adapted=f"{verdict.gain:.4f}")
     return verdict
+
+
+def furthest_accepted(
+    learnt: dict[str, Tensor], judge: Judge, scratch: Path, deadline: float
+) -> tuple[Verdict, dict[str, Tensor]]:
+    """The last verdict that there was time for and, if it has no objection, its weights. `scratch` is overwritten."""
+    shipped, _ = weights.read(weights.shipped(METHOD), METHOD)
+    verdict = Verdict(objection=OUT_OF_TIME)
+    for share in SHARES:
+        tensors = {name: shipped[name].to(tensor).lerp(tensor, share) for name, tensor in learnt.items()}
+        weights.write(scratch, METHOD, tensors)
+        if (latest := judge.verdict(scratch, deadline)).objection == OUT_OF_TIME:
+            break
+        verdict = latest
+        if not verdict.objection or not verdict.is_better:
+            break
+    return verdict, tensors
 
 
 def in_words(verdict: Verdict, folder: Path) -> str:

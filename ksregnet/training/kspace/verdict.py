@@ -3,8 +3,9 @@
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import product, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,8 +16,9 @@ from scipy import stats
 from ksregnet.training.kspace.faults import Fault, faults_of
 from ksregnet.training.kspace.patient import Patient
 from ksregnet.training.kspace.scans import Frame, RadialScan
+from ksregnet.training.kspace.splits import Split
 from ksregnet_core.motion.warping import warp
-from ksregnet_core.registration import Motion, Registration
+from ksregnet_core.registration import Registration
 
 FEWEST_FRAMES = 8
 STRETCHES = 16  # of the judged frames. Neighbouring frames are alike, so a stretch counts as one trial
@@ -39,33 +41,87 @@ class Verdict(NamedTuple):
         return self.gain >= LEAST_GAIN and self.chance <= CHANCE
 
 
-def judge(scan: RadialScan, weights: Path, device: torch.device, deadline: float = math.inf) -> Verdict:
-    """Track `scan` with both weights, for as long as `deadline`, on `time.monotonic()`, allows."""
-    patient, prior = Patient(scan, device, slices=1), scan.prior
-    pair = [
-        Registration(prior.image, prior.geometry.spacing_mm, prior.coil_maps, device=str(device), weights=each)
-        for each in (None, weights)
-    ]
-    faults = faults_of(prior)
-    began, shown, gains, reasons = time.monotonic(), [], [], []
-    for place in patient.splits.places[:: patient.splits.stride]:
-        split = patient.splits[place]
-        motions = [registration.step(*split.shown) for registration in pair]
-        before, after = _misfits(patient, motions, split.withheld)
-        shown.append(split.shown)
-        gains.append(before - after)
-        reasons.append([motion.reason for motion in motions])
-        a_frame_s = (time.monotonic() - began) / max(len(gains), FEWEST_FRAMES)  # the first ones, from cold, are slow
-        if (
-            time.monotonic() + a_frame_s * (1 + len(_excerpts(shown)) * len(faults) * FAULT_FRAMES * FAULT_COST)
-            > deadline
-        ):
-            break
-    if len(gains) < FEWEST_FRAMES:
-        return Verdict(objection=OUT_OF_TIME)
-    verdict = compare(gains)
-    objection = _distrust(reasons) or verdict.objection or _laxness(faults, pair, shown, deadline)
-    return verdict._replace(objection=objection)
+class Outcome(NamedTuple):
+    """Of tracking one frame."""
+
+    misfit: float  # the log of the share of the withheld spokes' energy that is left unexplained
+    reason: str  # for distrust
+
+
+class Trial(NamedTuple):
+    fault: Fault
+    frame: Frame  # with that fault
+    alarm: np.ndarray | None  # the shipped weights'; None if they doubt the frame as a whole
+
+
+class Judge:
+    """Compares weights with the shipped ones, which track `scan` only once. Deadlines are on `time.monotonic()`."""
+
+    def __init__(self, scan: RadialScan, device: torch.device) -> None:
+        self._patient, self._faults, prior = Patient(scan, device, slices=1), faults_of(scan.prior), scan.prior
+        self._make = partial(Registration, prior.image, prior.geometry.spacing_mm, prior.coil_maps, device=str(device))
+        self._shipped = self._make()
+        self._splits: list[Split] = []
+        self._outcomes: list[Outcome] = []  # the shipped weights', on those
+        self._trials: list[Trial] = []
+
+    def verdict(self, weights: Path, deadline: float = math.inf) -> Verdict:
+        """The first weights are judged on as many frames as `deadline` allows, and later ones on the same frames."""
+        adapted = self._make(weights=weights)
+        outcomes = self._again(adapted, deadline) if self._splits else self._side_by_side(adapted, deadline)
+        if len(outcomes) < max(FEWEST_FRAMES, len(self._splits)):
+            return Verdict(objection=OUT_OF_TIME)
+        pairs = list(zip(self._outcomes, outcomes, strict=True))
+        verdict = compare([before.misfit - after.misfit for before, after in pairs])
+        distrust = _distrust([[outcome.reason for outcome in pair] for pair in pairs])
+        return verdict._replace(objection=distrust or verdict.objection or self._laxness(adapted, deadline))
+
+    def _side_by_side(self, adapted: Registration, deadline: float) -> list[Outcome]:
+        began, splits, outcomes = time.monotonic(), self._patient.splits, []
+        for place in splits.places[:: splits.stride]:
+            self._splits.append(split := splits[place])
+            self._outcomes.append(self._track(self._shipped, split))
+            outcomes.append(self._track(adapted, split))
+            a_frame_s = (time.monotonic() - began) / max(len(outcomes), FEWEST_FRAMES)  # the first ones are slow
+            faulty = len(_excerpts(self._splits)) * len(self._faults) * FAULT_FRAMES
+            if time.monotonic() + a_frame_s * (1 + faulty * FAULT_COST) > deadline:
+                break
+        return outcomes
+
+    def _again(self, adapted: Registration, deadline: float) -> list[Outcome]:
+        in_time = takewhile(lambda _: time.monotonic() <= deadline, self._splits)
+        return [self._track(adapted, split) for split in in_time]
+
+    def _track(self, registration: Registration, split: Split) -> Outcome:
+        patient, motion = self._patient, registration.step(*split.shown)
+        withheld = patient.measure([split.withheld])
+        with torch.inference_mode():
+            warped = warp(patient.anatomy.table, motion.deformation.field, patient.grid.shape)
+            return Outcome(float(patient.misfit(warped, withheld).value), motion.reason)
+
+    def _laxness(self, adapted: Registration, deadline: float) -> str:
+        """A frame that is doubted as a whole has no say, since that doubt does not rest on the network's word."""
+        alarms = defaultdict(list)
+        for fault, frame, before in self._each_trial():
+            if time.monotonic() > deadline:
+                return OUT_OF_TIME
+            after = _alarm(adapted, fault, frame)
+            if before is not None and after is not None:
+                alarms[fault.name].append([before, after])
+        for name, raised in alarms.items():
+            before, after = np.sum(raised, 0)
+            if not np.all(after >= LEAST_ALARM * before):
+                return f"they would make trust laxer on frames with {name}"
+        return ""
+
+    def _each_trial(self) -> Iterator[Trial]:
+        """Each is made when it is first needed."""
+        cases = [(fault, split) for run, fault in product(_excerpts(self._splits), self._faults) for split in run]
+        for number, (fault, split) in enumerate(cases):
+            if number == len(self._trials):
+                frame = fault.spoil(split.shown)
+                self._trials.append(Trial(fault, frame, _alarm(self._shipped, fault, frame)))
+            yield self._trials[number]
 
 
 def compare(gains: Sequence[float]) -> Verdict:
@@ -77,12 +133,6 @@ def compare(gains: Sequence[float]) -> Verdict:
     return verdict if verdict.is_better else verdict._replace(objection="they do not fit unseen spokes clearly better")
 
 
-def _misfits(patient: Patient, motions: Sequence[Motion], withheld: Frame) -> list[float]:
-    measured, table, shape = patient.measure([withheld]), patient.anatomy.table, patient.grid.shape
-    with torch.inference_mode():
-        return [float(patient.misfit(warp(table, each.deformation.field, shape), measured).value) for each in motions]
-
-
 def _distrust(reasons: list[list[str]]) -> str:
     """Weights that fail the trial on a known shift have every frame doubted, and end here too."""
     shipped, adapted = (np.array(reasons) == "").mean(0)
@@ -92,24 +142,12 @@ def _distrust(reasons: list[list[str]]) -> str:
     return f"only {adapted:.0%} of the frames are trusted with them, since {reason}"
 
 
-def _excerpts(shown: Sequence[Frame]) -> list[Sequence[Frame]]:
+def _excerpts(splits: Sequence[Split]) -> list[Sequence[Split]]:
     """Runs of frames to repeat with each fault, from the last backwards."""
-    apart = max(FRAMES_AN_EXCERPT, math.ceil(len(shown) / MOST_EXCERPTS))
-    return [shown[end - FAULT_FRAMES : end] for end in range(len(shown), FAULT_FRAMES - 1, -apart)]
+    apart = max(FRAMES_AN_EXCERPT, math.ceil(len(splits) / MOST_EXCERPTS))
+    return [splits[end - FAULT_FRAMES : end] for end in range(len(splits), FAULT_FRAMES - 1, -apart)]
 
 
-def _laxness(faults: Sequence[Fault], pair: Sequence[Registration], shown: Sequence[Frame], deadline: float) -> str:
-    """A frame that is doubted as a whole has no say, since that doubt does not rest on the network's word."""
-    alarms = defaultdict(list)
-    for excerpt, fault in product(_excerpts(shown), faults):
-        for frame in map(fault.spoil, excerpt):
-            if time.monotonic() > deadline:
-                return OUT_OF_TIME
-            motions = [registration.step(*frame) for registration in pair]
-            if all(motion.trusted for motion in motions):
-                alarms[fault.name].append([fault.alarm(motion) for motion in motions])
-    for name, raised in alarms.items():
-        shipped, adapted = np.sum(raised, 0)
-        if not np.all(adapted >= LEAST_ALARM * shipped):
-            return f"they would make trust laxer on frames with {name}"
-    return ""
+def _alarm(registration: Registration, fault: Fault, frame: Frame) -> np.ndarray | None:
+    motion = registration.step(*frame)
+    return fault.alarm(motion) if motion.trusted else None

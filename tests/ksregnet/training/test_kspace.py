@@ -1,5 +1,6 @@
 import math
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -26,12 +27,6 @@ from tests.support.commands import ksregnet
 CPU, SIDE, SPACING_MM = torch.device("cpu"), 64, (6.0, 2.7, 2.7)
 RADIUS = np.hypot(*(np.indices((SIDE, SIDE)) - SIDE // 2))
 AXES = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
-
-
-@pytest.fixture(autouse=True)
-def precision():
-    yield
-    torch.set_float32_matmul_precision("highest")
 
 
 def prior_of(image, maps=None):
@@ -127,8 +122,54 @@ def test_the_verdict_objects(sliding, tmp_path, monkeypatch, change, fits_better
     weights.write(tmp_path / "changed", "iterated", tensors)
     if fits_better:
         monkeypatch.setattr(verdict, "compare", lambda gains: verdict.Verdict(len(gains), 0.1, 0.0))
-    found = verdict.judge(sliding[0]._replace(frames=sliding[0].frames[:30]), tmp_path / "changed", CPU).objection
+    judge = verdict.Judge(sliding[0]._replace(frames=sliding[0].frames[:30]), CPU)
+    found = judge.verdict(tmp_path / "changed").objection
     assert objection in found and bool(objection) == bool(found)
+
+
+def test_later_weights_get_the_verdict_of_a_first_try_while_the_shipped_ones_rest(sliding, tmp_path, monkeypatch):
+    tensors, _ = weights.read(weights.shipped("iterated"), "iterated")
+    doubting_less(tensors["head.bias"])
+    weights.write(tmp_path / "lax", "iterated", tensors)
+    monkeypatch.setattr(verdict, "compare", lambda gains: verdict.Verdict(len(gains), np.mean(gains), 0.0))
+    scan = sliding[0]._replace(frames=sliding[0].frames[:30])
+    judge = verdict.Judge(scan, CPU)
+    lax = judge.verdict(tmp_path / "lax")
+    monkeypatch.setattr(judge._shipped, "step", lambda *_: pytest.fail("the shipped weights track again"))
+    assert judge.verdict(weights.shipped("iterated")) == (lax.frames, 0, 0, "")
+    assert judge.verdict(tmp_path / "lax") == lax and "laxer" in lax.objection
+    assert judge.verdict(tmp_path / "lax", deadline=-math.inf).objection == verdict.OUT_OF_TIME
+
+
+KEPT, LAX = verdict.Verdict(99, 0.1, 0.0), verdict.Verdict(99, 0.1, 0.0, "laxer")
+NO_BETTER, LATE = verdict.Verdict(99, 0.0, 0.5, "no better"), verdict.Verdict(objection=verdict.OUT_OF_TIME)
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "final"),
+    [
+        ([KEPT], KEPT),
+        ([LAX, KEPT], KEPT),
+        ([LAX, LAX, KEPT], KEPT),
+        ([LAX, LAX, LAX], LAX),
+        ([LAX, NO_BETTER], NO_BETTER),
+        ([NO_BETTER], NO_BETTER),
+        ([LAX, LATE], LAX),
+        ([LATE], LATE),
+    ],
+)
+def test_weights_that_fit_better_but_are_refused_go_back_to_a_half_and_a_quarter(tmp_path, verdicts, final):
+    shipped, tried = weights.read(weights.shipped("iterated"), "iterated")[0]["head.bias"], []
+
+    def judged(path, deadline):
+        tried.append(weights.read(path, "iterated")[0]["head.bias"])
+        return verdicts[len(tried) - 1]
+
+    judge = SimpleNamespace(verdict=judged)
+    found, tensors = adapting.furthest_accepted({"head.bias": shipped + 4}, judge, tmp_path / "candidate", math.inf)
+    assert [float((each - shipped).mean()) for each in tried] == pytest.approx([4, 2, 1][: len(verdicts)], abs=0.01)
+    assert found == final
+    assert found.objection or torch.equal(tensors["head.bias"], tried[-1])
 
 
 def test_chance_does_not_pass_for_a_gain():
