@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from io import RawIOBase
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import h5py
 import numpy as np
@@ -69,14 +69,24 @@ class _Writer:
         """Add one row, of shape (1, ...), to each named dataset; together they hold `size` bytes."""
         for name, row in rows.items():
             if name not in self._datasets:
-                shape, chunk = row.shape[1:], math.ceil(CHUNK_BYTES / row.nbytes)
+                shape = row.shape[1:]
                 self._datasets[name] = self._group.create_dataset(
-                    name, (0, *shape), row.dtype, maxshape=(None, *shape), chunks=(chunk, *shape)
+                    name, (0, *shape), row.dtype, maxshape=(None, *shape), **_storage(row)
                 )
         self._pending.append(rows)
         self._pending_bytes += size
         if self._pending_bytes >= BLOCK_BYTES:
             self.flush()
+
+
+def _storage(row: np.ndarray) -> dict[str, Any]:
+    """Masks shrink a hundredfold at little cost; measured values hardly do, and slowly.
+
+    Each compressed row is a chunk of its own: one that grew would have to move, which a kill could leave half done.
+    """
+    if row.dtype == np.uint16:
+        return {"chunks": row.shape, "compression": "gzip", "compression_opts": 1}
+    return {"chunks": (math.ceil(CHUNK_BYTES / row.nbytes), *row.shape[1:])}
 
 
 class ScanWriter(_Writer):

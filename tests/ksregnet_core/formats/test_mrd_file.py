@@ -121,6 +121,17 @@ print(pages[-1] - pages[9])
     assert int(subprocess.check_output([sys.executable, "-c", script, tmp_path / "images.h5"])) * 4096 < 3 * wire.MIB
 
 
+def test_masks_take_little_room_and_ismrmrd_reads_them(tmp_path):
+    masks = [np.arange(96**2).reshape(1, 96, 96) // 100 == frame for frame in range(90)]
+    with ImageWriter(tmp_path / "images.h5") as writer:
+        for mask in masks:
+            writer.write(to_image(mask, Geometry(mask.shape, (1, 1, 1)), 2))
+            writer.flush()
+    assert (tmp_path / "images.h5").stat().st_size < 0.1 * len(masks) * 2 * 96**2
+    with ismrmrd.Dataset(tmp_path / "images.h5", mode="r") as file:
+        np.testing.assert_array_equal([file.read_image("image_2", frame).data[0] for frame in range(90)], masks)
+
+
 def test_two_scans_need_a_choice(tmp_path):
     path = write_with_ismrmrd(write_with_ismrmrd(tmp_path / "scan.h5", "one"), "two")
     with pytest.raises(InputError, match="`one`, `two`: say which"):

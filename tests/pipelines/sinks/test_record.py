@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import ismrmrd
@@ -45,8 +46,8 @@ except OSError as error:
 """
 
 
-def image(frame, side=96):
-    return to_image(np.full((1, side, side), frame), Geometry((1, side, side), (1, 1, 1)), 1, {"frame": frame})
+def image(frame, side=96, kind=float):
+    return to_image(np.full((1, side, side), frame, kind), Geometry((1, side, side), (1, 1, 1)), 1, {"frame": frame})
 
 
 def write_frames(folder, frames, side, then):
@@ -67,12 +68,11 @@ def writer(folder, frames, most_bytes, side):
 
 
 def wait_for_images(folder, count):
-    for _ in range(600):
-        try:
-            if image_series(folder / "images.h5") == {1: count}:
+    """Until all of them can be read: a flush counts them before it has written all its indexes."""
+    for _ in range(1200):
+        with suppress(Exception):  # read in the middle of a flush
+            if image_series(folder / "images.h5") == {1: count} and frames_in(folder / "images.h5") == count:
                 return
-        except (InputError, OSError):  # read in the middle of a flush
-            pass
         threading.Event().wait(0.05)
     raise AssertionError("the images never reached the disk")
 
@@ -159,7 +159,8 @@ def test_all_is_there_after_the_stream_falls_silent_and_the_process_is_killed(tm
     assert (read_record(tmp_path)["outcome"], len(read_decisions(tmp_path / "beam.csv"))) == ("running", 20)
 
 
-def test_a_kill_after_any_write_of_a_flush_leaves_the_earlier_images(tmp_path, monkeypatch):
+@pytest.mark.parametrize("kind", [float, np.uint16], ids=["plain", "compressed"])
+def test_a_kill_after_any_write_of_a_flush_leaves_the_earlier_images(tmp_path, monkeypatch, kind):
     """The flush at which the chunks' index outgrows its first node."""
     path, states, pwrite = tmp_path / "images.h5", [], os.pwrite
 
@@ -169,7 +170,7 @@ def test_a_kill_after_any_write_of_a_flush_leaves_the_earlier_images(tmp_path, m
 
     with StagedFile(path) as file, ImageWriter(file) as images:
         for frame in range(66):
-            images.write(image(frame))
+            images.write(image(frame, kind=kind))
             if frame == 62:
                 images.flush()
                 monkeypatch.setattr(os, "pwrite", noted)
