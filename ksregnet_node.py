@@ -20,11 +20,13 @@ def run(connection: Any) -> None:
     if "GADGETRON_EXTERNAL_LOG_LEVEL" not in os.environ:  # its default lets every library's debugging through
         logging.getLogger().setLevel(logging.WARNING)
     try:
+        from pipelines.collector import paused
         from pipelines.threads import bound_libraries, sleep_when_idle
 
         bound_libraries()
         sleep_when_idle()
-        from pipelines.hosts.gadgetron import execute
+        with paused():
+            from pipelines.hosts.gadgetron import execute
     except Exception as error:
         _refuse(connection, f"{type(error).__name__}: {error}")
         return

@@ -8,6 +8,7 @@ from pathlib import Path
 from gadgets.spoke_accumulator import SpokeAccumulator
 from ksregnet_core.formats.messages import Header
 from pipelines.chain import Chain
+from pipelines.collector import loading_libraries
 from pipelines.hosts.mrd import Conversation, cause_of
 from pipelines.hosts.start_up import LateConnection, Queued
 from pipelines.loader import FIRST, LAST, WHOLE, parse_node, parse_pipeline
@@ -23,7 +24,8 @@ def execute(connected: socket.socket, config: bytes, header: bytes, launched_s: 
     with LateConnection(connected, launched_s) as connection, Conversation(connection, node=True) as conversation:
         conversation.begin(Header(header))
         pipeline, part = parse_node(config, NAME, config_folder())
-        chain = Chain(pipeline)
+        with loading_libraries():
+            chain = Chain(pipeline)
         if "torch" in sys.modules:  # a node that needs none starts seconds sooner
             use_threads(pipeline.settings.threads)
         if part in (WHOLE, FIRST):
