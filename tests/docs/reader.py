@@ -8,7 +8,6 @@ import logging
 import re
 import runpy
 import shlex
-import socket
 import sys
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -26,7 +25,7 @@ from pipelines.sinks.run_folder import read_record
 from tests.docs.inputs import INPUTS, PHANTOM
 from tests.docs.parsing import command_of, parse, program
 from tests.support.decided_frames import decided
-from tests.support.servers import PATIENCE_S, serving
+from tests.support.servers import PATIENCE_S, reserved_port, serving
 
 ADDRESS = re.compile(r"\b(tcp|mrd)://([^/\s\"]+):(\d+)")
 OUTPUTS = ("--out", "--to", "--mask", "--truth", "--image")
@@ -46,7 +45,7 @@ class Reader(ExitStack):
     def __init__(self, monkeypatch):
         super().__init__()
         self._patch, self._pool = monkeypatch, self.enter_context(ThreadPoolExecutor())
-        self._port = cache(lambda documented: free_port())
+        self._port = cache(lambda documented: self.enter_context(reserved_port()))
         self._scanners, self._servers = {}, set()  # at work in the background, by address
         self.callback(self._take_scans)
 
@@ -170,11 +169,6 @@ def ksregnet(words):
 
 def flags(values):
     return [f"--{name.replace('_', '-')}={value}" for name, value in values.items()]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def take_scan(address):

@@ -6,6 +6,7 @@ import warnings
 import pytest
 
 from ksregnet_core.errors import InputError
+from pipelines.collector import paused
 from tests.fuzzing import campaign
 from tests.fuzzing.campaign import FOUND, READ, REFUSED, TARGETS, fuzz, judged
 
@@ -35,5 +36,7 @@ def ramble():
 
 @pytest.mark.parametrize("fault", [spin, hide_hunger, ramble, lambda: {}[0], lambda: warnings.warn("hm", stacklevel=1)])
 def test_each_kind_of_fault_is_a_finding(fault, monkeypatch):
-    monkeypatch.setattr(campaign, "CPU_S", 0.05)
-    assert judged(fault)[0] == FOUND
+    if fault is spin:
+        monkeypatch.setattr(campaign, "CPU_S", 0.05)
+    with paused():  # or a collection's callbacks could take the alarm
+        assert judged(fault)[0] == FOUND

@@ -1,5 +1,6 @@
 """A server on a free loopback port, and a plain client for it."""
 
+import socket
 import threading
 from contextlib import contextmanager
 
@@ -13,15 +14,34 @@ PATIENCE_S = 60
 
 
 @contextmanager
-def serving(settings=None, folders=(), **options):
-    with Server(Catalogue(settings or {}, folders), port=0, **options) as server:
-        thread = threading.Thread(target=server.serve)
-        thread.start()
-        try:
-            yield server
-        finally:
-            server.stop()
-            thread.join()
+def reserved_port():
+    """A loopback port on which we may listen, now or later, and that the system gives to no other test meanwhile."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind((tcp.LOOPBACK, 0))
+        yield holder.getsockname()[1]
+
+
+def listening(settings=None, folders=(), **options):
+    """Its clients may dial and write, but are not attended to until it is `at_work`."""
+    return Server(Catalogue(settings or {}, folders), port=0, **options)
+
+
+@contextmanager
+def at_work(server):
+    thread = threading.Thread(target=server.serve)
+    thread.start()
+    try:
+        yield server
+    finally:
+        server.stop()
+        thread.join()
+
+
+@contextmanager
+def serving(*arguments, **options):
+    with listening(*arguments, **options) as server, at_work(server):
+        yield server
 
 
 def dial(server):

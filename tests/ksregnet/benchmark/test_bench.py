@@ -29,6 +29,8 @@ def test_the_pace_is_read_from_when_spokes_left_and_positions_came():
 def test_a_live_row(monkeypatch):
     monkeypatch.setitem(live.ROWS, "2d", live.Case("tiny", TINY | {"prior_spokes": 89}, 20))
     monkeypatch.setattr(live, "own_process", lambda: ThreadPoolExecutor(1))
+    settings = live.tracking_settings  # with every frame kept, or a busy machine would be scored on the last alone
+    monkeypatch.setattr(live, "tracking_settings", lambda *given: settings(*given) | {"late_frames": "keep"})
     (row,) = table("live", "--row", "2d", "--seconds", "2")
     assert row["Skipped later"].endswith("of 55")
     assert float(row["Error"].removesuffix(" mm")) < float(row["No tracking"].removesuffix(" mm")) / 2

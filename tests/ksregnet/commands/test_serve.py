@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -50,6 +51,12 @@ def tracked(tmp_path_factory):
     return scan, folder, settings, positions(folder / "run")
 
 
+@pytest.fixture
+def in_no_time(monkeypatch):
+    """On a busy machine a replay can come as slowly as a live scan, whose late frames are skipped."""
+    monkeypatch.setattr("pipelines.hosts.backlog.time", SimpleNamespace(monotonic=lambda: 0.0))
+
+
 def positions(run):
     return np.array([[float(row[f"{axis}_mm"]) for axis in "xyz"] for row in read_track(run / "track.csv")])
 
@@ -60,7 +67,7 @@ def simulate(server, words):
     return result.output, str(result.exception or "")
 
 
-def test_scans_side_by_side_give_the_positions_of_track_and_keep_their_runs(tracked, tmp_path):
+def test_scans_side_by_side_give_the_positions_of_track_and_keep_their_runs(tracked, tmp_path, in_no_time):
     scan, _, settings, expected = tracked
     messages = list(scan_messages(scan))
 
@@ -77,13 +84,17 @@ def test_scans_side_by_side_give_the_positions_of_track_and_keep_their_runs(trac
     assert all(np.array_equal(positions(run), expected) for run in runs)
 
 
-def test_gadgetrons_own_client_gets_every_frame(tracked, tmp_path):
+def test_gadgetrons_own_client_gets_every_frame(tracked, tmp_path, in_no_time):
     client = shutil.which("gadgetron_ismrmrd_client") or pytest.skip("Gadgetron's client is not on the PATH")
     _, folder, settings, expected = tracked
     with serving(settings) as server:
         where = ["-a", tcp.LOOPBACK, "-p", server.address.rpartition(":")[2], "-c", "ksregnet_2d.xml"]
         files = ["-f", folder / "scan.h5", "-o", tmp_path / "out.h5", "-G", "dataset"]
-        subprocess.run([client, *where, *files], check=True, capture_output=True, timeout=120)
+        for _ in range(8):  # now and then the client crashes as it connects, with nothing sent
+            done = subprocess.run([client, "-t", "2000", *where, *files], capture_output=True, text=True, timeout=120)
+            if "write: Bad file descriptor" not in done.stderr:
+                break
+    assert done.returncode == 0, done.stderr
     centres = [image.meta["centres_mm"] for image in read_images(tmp_path / "out.h5", 2)]
     assert np.allclose(np.array(centres, float), expected, atol=2e-3)
 

@@ -114,7 +114,7 @@ def test_a_bad_request_is_refused_and_writes_nothing(folder, words, complaint):
 
 @pytest.fixture
 def start():
-    processes = []
+    processes, handler = [], signal.signal(signal.SIGINT, signal.default_int_handler)  # children inherit an ignored one
 
     def started(words):
         command = [sys.executable, "-m", "ksregnet", "simulate", *shlex.split(f"phantom {TINY} --duration 600 {words}")]
@@ -122,6 +122,7 @@ def start():
         return processes[-1], next(line for line in processes[-1].stdout if "ksregnet track" in line).split()[2]
 
     yield started
+    signal.signal(signal.SIGINT, handler)
     for process in processes:
         process.kill()
         process.communicate()

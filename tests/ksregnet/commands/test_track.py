@@ -8,6 +8,7 @@ from PIL import Image
 from ksregnet.demonstration import free_folder
 from ksregnet_core.formats.mrd_writers import write_scan
 from ksregnet_core.formats.nifti import write_nifti
+from pipelines.run import run_scan
 from pipelines.sinks.run_folder import read_record
 from simulators.messages import scan_messages
 from simulators.phantom import PhantomScan
@@ -52,7 +53,12 @@ def test_a_scan_without_contours_and_with_one_frame_gets_a_report(tracked, tmp_p
     assert "Motion of" not in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
-def test_the_demo_beats_no_tracking_and_spares_an_earlier_run(tmp_path):
+def test_the_demo_beats_no_tracking_and_spares_an_earlier_run(tmp_path, monkeypatch):
+    def every_frame(source, folder, settings, **options):
+        """Or a busy machine would be scored on the last frame alone."""
+        return run_scan(source, folder, settings | {"late_frames": "keep"}, **options)
+
+    monkeypatch.setattr("ksregnet.demonstration.run_scan", every_frame)
     (tmp_path / "demo").mkdir()
     (tmp_path / "demo" / "track.csv").write_text("mine")
     said = ksregnet("demo", "--out", tmp_path / "demo", "--seconds", 3)

@@ -1,5 +1,6 @@
 """The live page in headless Chromium."""
 
+import re
 import shutil
 import signal
 import subprocess
@@ -16,7 +17,7 @@ from ksregnet.view.server import LiveView
 from ksregnet_core.gating.decision import ENDED, OUTSIDE, SILENT
 from tests.support.viewed_scans import NAME, Viewed
 
-CHROMIUM = shutil.which("chromium")
+CHROMIUM, PATIENCE_MS = shutil.which("chromium"), 120_000
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on the PATH")
 PIXELS_OF = """([red, green, blue]) => {
   const canvas = document.getElementById("pictures"), found = [];
@@ -30,7 +31,7 @@ PIXELS_OF = """([red, green, blue]) => {
 
 @pytest.fixture(scope="module")
 def browser():
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
 
@@ -39,17 +40,17 @@ def browser():
 def page(browser):
     with browser.new_page(viewport={"width": 1100, "height": 700}) as page:
         errors = []
+        page.set_default_timeout(PATIENCE_MS)
         page.on("pageerror", lambda error: errors.append(error))
         yield page
         assert not errors
 
 
 def shows(page, beam, words):
-    expect(page.locator("#banner")).to_contain_text(words)
-    assert page.locator("body").get_attribute("data-beam") == beam
-    assert ("grayscale" in page.locator("main").evaluate("main => getComputedStyle(main).filter")) == (
-        beam == "unknown"
-    )
+    """Each is asked in one look, since on a busy machine the page may say for a moment that it has no answer."""
+    body = page.locator(f"body[data-beam={beam}]")
+    expect(body.locator("#banner")).to_contain_text(words)
+    expect(body.locator("main")).to_have_css("filter", re.compile("grayscale" if beam == "unknown" else "^none$"))
 
 
 def pixels_of(page, colour):

@@ -19,6 +19,7 @@ from ksregnet_core.errors import InputError
 from ksregnet_core.formats import wire, zeromq
 from ksregnet_core.formats.messages import Acquisition, Close, Header
 from ksregnet_core.formats.zeromq import ScannerEnd, StreamBroken, TrackerEnd
+from tests.support.servers import reserved_port
 from tests.support.whole import send_all
 
 HEADER = Header(b"<x/>")
@@ -63,6 +64,18 @@ def scanner():
         yield scanner
 
 
+@pytest.fixture
+def port():
+    with reserved_port() as port:
+        yield str(port)
+
+
+@pytest.fixture
+def quick_heartbeats(monkeypatch):
+    monkeypatch.setattr(zeromq, "HEARTBEAT_MS", 100)
+    monkeypatch.setattr(zeromq, "SILENCE_MS", 2000)
+
+
 @contextmanager
 def process(script, *arguments):
     prelude = (
@@ -77,6 +90,11 @@ def process(script, *arguments):
             child.kill()
 
 
+def test_a_star_picks_a_free_port():
+    with ScannerEnd("tcp://localhost:*") as scanner:
+        assert re.fullmatch(r"tcp://127\.0\.0\.1:[1-9]\d+", scanner.address)
+
+
 def test_a_late_tracker_gets_everything(pool, scanner):
     assert re.fullmatch(r"tcp://127\.0\.0\.1:[1-9]\d+", scanner.address)
     playing = pool.submit(play, scanner, scan(50))
@@ -87,8 +105,8 @@ def test_a_late_tracker_gets_everything(pool, scanner):
     playing.result()
 
 
-def test_the_tracker_may_start_first(pool):
-    with ScannerEnd("tcp://localhost:*") as placeholder:
+def test_the_tracker_may_start_first(pool, port):
+    with ScannerEnd(f"tcp://localhost:{port}") as placeholder:
         tracker = TrackerEnd(placeholder.address)
         assert tracker.receive(0.1) == []  # its greeting goes to a scanner that never serves
     with tracker:
@@ -122,8 +140,8 @@ def test_the_scanner_returns_only_once_the_end_is_taken(pool, scanner):
     playing.result()
 
 
-def test_a_scanner_that_nobody_joins_gives_up_and_frees_its_port():
-    with pytest.raises(StreamBroken, match=r"no tracker joined .* within 0\.1 s"), ScannerEnd("0", 0.1) as scanner:
+def test_a_scanner_that_nobody_joins_gives_up_and_frees_its_port(port):
+    with pytest.raises(StreamBroken, match=r"no tracker joined .* within 0\.1 s"), ScannerEnd(port, 0.1) as scanner:
         scanner.send(HEADER)
     with ScannerEnd(scanner.address) as again:
         assert again.address == scanner.address
@@ -131,20 +149,18 @@ def test_a_scanner_that_nobody_joins_gives_up_and_frees_its_port():
             ScannerEnd(scanner.address)
 
 
-def test_a_tracker_with_no_scanner_gives_up():
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        with (
-            TrackerEnd(str(reserved.getsockname()[1]), 0.1) as tracker,
-            pytest.raises(StreamBroken, match="no scanner"),
-        ):
-            list(tracker)
+def test_a_tracker_with_no_scanner_gives_up(port):
+    with TrackerEnd(port, 0.1) as tracker, pytest.raises(StreamBroken, match="no scanner"):
+        list(tracker)
 
 
 def test_a_tracker_that_gave_up_does_not_take_the_scan(pool, scanner):
     with TrackerEnd(scanner.address, 0.2) as early, pytest.raises(StreamBroken, match="no scanner"):
         list(early)
-    time.sleep(0.1)
+    with zmq.Context() as context, context.socket(zmq.DEALER) as later:
+        later.immediate, later.linger = True, 0
+        later.connect(scanner.address)
+        assert later.poll(1000 * PATIENCE_S, zmq.POLLOUT)  # the thread that shook hands has seen the first one leave
     playing = pool.submit(play, scanner, scan(5))
     with TrackerEnd(scanner.address, PATIENCE_S) as tracker:
         assert counters(tracker) == list(range(5))
@@ -205,9 +221,7 @@ def test_a_scanner_that_fails_before_its_first_message_tells_the_tracker(pool, s
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_dead_or_frozen_scanner_is_noticed(how, monkeypatch):
-    monkeypatch.setattr(zeromq, "HEARTBEAT_MS", 100)
-    monkeypatch.setattr(zeromq, "SILENCE_MS", 700)
+def test_a_dead_or_frozen_scanner_is_noticed(how, quick_heartbeats):
     script = "end = ScannerEnd('0'); print(end.address); end.send(Header(b'<x/>')); time.sleep(60)"
     with process(script) as child, TrackerEnd(child.stdout.readline()) as tracker:
         assert tracker.receive() == [HEADER]
@@ -225,26 +239,23 @@ def test_a_killed_tracker_is_noticed(scanner):
             scanner.send(Close())
 
 
-def test_a_busy_tracker_is_not_taken_for_dead(pool, monkeypatch):
-    monkeypatch.setattr(zeromq, "HEARTBEAT_MS", 100)
-    monkeypatch.setattr(zeromq, "SILENCE_MS", 700)
+def test_a_busy_tracker_is_not_taken_for_dead(pool, quick_heartbeats, monkeypatch):
     monkeypatch.setattr(zeromq, "WINDOW_BYTES", 2 * wire.MIB)
     scanner = ScannerEnd("0")
     playing = pool.submit(play, scanner, scan(2000, 256))
     with TrackerEnd(scanner.address) as tracker:
         start = tracker.receive(limit=1)
         time.sleep(0.3)
-        ctypes.PyDLL(None).sleep(2)  # holds the interpreter's lock: no Python thread runs
+        ctypes.PyDLL(None).sleep(4)  # holds the interpreter's lock: no Python thread runs
         assert counters([*start, *tracker]) == list(range(2000))
     playing.result()
 
 
-def test_the_documented_scanner_feeds_the_tracker(pool):
+def test_the_documented_scanner_feeds_the_tracker(pool, port):
     page = (Path(__file__).parents[3] / "docs" / "zeromq.md").read_text()
     example = {}
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], example)
-    with ScannerEnd("0") as placeholder:
-        address = placeholder.address
+    address = f"tcp://127.0.0.1:{port}"
     feeding = pool.submit(example["feed"], address, map(wire.encode, [*scan(3000), Close()]), 2 * wire.MIB)
     with TrackerEnd(address) as tracker:
         assert counters(tracker) == list(range(3000))

@@ -151,13 +151,15 @@ def test_repeated_and_late_readouts_are_passed_over():
 
 
 def test_the_lead_in_is_let_go_and_memory_stays_flat():
-    scan = readouts(3000)
+    scan = readouts(6000)
     accumulator = Accumulator(AccumulatorSettings(spokes=4, prior_spokes=12), header())
     held = [weakref.ref(window.kspace.base) for readout in scan[:12] for window in accumulator.add(readout)]
     assert [reference() for reference in held] == [None]
-    tracemalloc.start()
-    assert sum(1 for readout in scan[12:] for _ in accumulator.add(readout)) == 747
-    gc.collect()
-    grown, _ = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert grown < 20_000
+    frames, grown = 0, []
+    for half in (scan[12:3000], scan[3000:]):  # a leak shows in both, and a table of Python's own grows in one
+        tracemalloc.start()
+        frames += sum(1 for readout in half for _ in accumulator.add(readout))
+        gc.collect()
+        grown.append(tracemalloc.get_traced_memory()[0])
+        tracemalloc.stop()
+    assert frames == 1497 and min(grown) < 20_000

@@ -26,7 +26,7 @@ from pipelines.hosts.mrd import Conversation
 from pipelines.loader import parse_pipeline
 from pipelines.worker import MOST_WAITING
 from tests.support.labelled_scans import header, readouts
-from tests.support.servers import PATIENCE_S, config, converse, dial, serving
+from tests.support.servers import PATIENCE_S, at_work, config, converse, dial, listening, serving
 
 TRANSCRIPTS = Path(__file__).parents[2] / "ksregnet_core/formats/transcripts"
 FRAMES = 10
@@ -85,10 +85,11 @@ def server():
         yield running
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def impatient():
-    with serving(idle_s=1, stall_s=1, most_scans=1) as running:
-        yield running
+    """Its clients write before it is set to work, so that a slow machine is not taken for a stall."""
+    with listening(idle_s=1, stall_s=1, most_scans=1) as server:
+        yield server
 
 
 def test_it_listens_on_loopback_and_answers_the_recorded_query(server):
@@ -163,8 +164,9 @@ def test_clients_that_stall_are_dropped(impatient):
     with dial(impatient) as first, dial(impatient) as second, dial(impatient) as scanning:
         for connection, start in zip((first, second, scanning), (*sent, OPENING + SPOKE), strict=True):
             connection.write(start)
-        for connection, cause in zip((first, second, scanning), (*sent.values(), "sent nothing"), strict=True):
-            assert cause in complaint(list(connection))
+        with at_work(impatient):
+            for connection, cause in zip((first, second, scanning), (*sent.values(), "sent nothing"), strict=True):
+                assert cause in complaint(list(connection))
 
 
 @pytest.fixture
@@ -184,18 +186,21 @@ def failures(monkeypatch):
 
 
 @pytest.mark.parametrize(("tail", "cause"), [(b"", "without its closing message"), (SPOKE[:100], "cut off")])
-def test_a_client_that_vanishes_frees_its_place(impatient, failures, tail, cause):
-    with dial(impatient) as connection:
-        connection.write(OPENING + SPOKE + tail)
-    assert cause in failures()
-    assert_serves(impatient)
+def test_a_client_that_vanishes_frees_its_place(failures, tail, cause):
+    with serving(most_scans=1) as server:
+        with dial(server) as connection:
+            connection.write(OPENING + SPOKE + tail)
+        assert cause in failures()
+        assert_serves(server)
 
 
 def test_a_client_that_never_reads_frees_its_place(impatient, failures):
     with dial(impatient) as connection:
         connection.write(b"".join(map(wire.encode, [stamping(side=1024), HEADER, *SPOKES, Close()])))
-        assert "has not read" in failures()
-    assert_serves(impatient)
+        with at_work(impatient):
+            assert "has not read" in failures()
+            impatient._idle_s = impatient._stall_s = PATIENCE_S
+            assert_serves(impatient)
 
 
 def test_scans_run_side_by_side_up_to_the_limit():
