@@ -5,15 +5,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import ismrmrd
 import numpy as np
 
 from ksregnet_core.formats.header import Limit, ScanHeader, Space, header_xml
-from ksregnet_core.formats.messages import TICK_S, Acquisition, Close, Header, Message, flag_mask
+from ksregnet_core.formats.messages import TICK_S, Acquisition, Close, Header, Message
 from ksregnet_core.formats.mrd_file import parsed_header, read_scan
 from ksregnet_core.stream.census import EVIDENCE
 from ksregnet_core.stream.clock import Clock
-from ksregnet_core.stream.readouts import NOISE, is_imaging
+from ksregnet_core.stream.readouts import LAST, NOISE, is_imaging
 from simulators.scan import NOISE_READOUTS, Scan
 
 Timed = tuple[float, Message]  # seconds from the first spoke
@@ -21,7 +20,6 @@ Timed = tuple[float, Message]  # seconds from the first spoke
 FIRST_STAMP = 14_400_000  # ten in the morning
 FIELD_STRENGTH_T = 1.5
 READOUT_SHARE = 0.5  # of the TR
-LAST = flag_mask(ismrmrd.ACQ_LAST_IN_MEASUREMENT)
 
 
 def scan_messages(scan: Scan) -> Iterator[Timed]:

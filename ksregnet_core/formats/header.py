@@ -2,6 +2,7 @@
 
 import math
 import re
+from codecs import BOM_UTF8
 from dataclasses import asdict, dataclass, field
 from typing import Any
 from xml.etree import ElementTree
@@ -128,11 +129,14 @@ def header_xml(header: ScanHeader) -> bytes:
 
 def _document(xml: bytes) -> Element:
     """The root element, with no namespaces. The text is decoded here, since the parser knows no Asian encodings."""
-    if b"\0" not in xml[:4]:  # a C string's end, and not half of a UTF-16 character
-        xml = xml.rstrip(b"\0").lstrip()
+    wide = b"\0" in xml[:4]  # half of a UTF-16 character, and not a C string's end
+    if not wide:
+        xml = xml.partition(b"\0")[0].removeprefix(BOM_UTF8).lstrip()
     declared = DECLARED_ENCODING.match(xml)
     try:
-        root = ElementTree.fromstring(xml.decode(declared[1].decode(), "replace") if declared else xml)
+        root = ElementTree.fromstring(
+            xml if wide else xml.decode(declared[1].decode() if declared else "utf-8", "replace")
+        )
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise InputError(f"the MRD header is not readable XML: {error}") from None
     for element in root.iter():
@@ -162,7 +166,7 @@ def _spaces(encoding: Element) -> tuple[Space, Space]:
         value = _positive(encoding, path)
         if value is not None and SMALLEST_MM < value <= MAX_AXIS and (block != "matrixSize" or value.is_integer()):
             return value
-        if default is None:
+        if default is None or "," in encoding.findtext(path, ""):  # a size with a decimal comma was filled in
             raise InputError(f"the MRD header's `encoding/{path}` is missing or is not a valid size")
         return default
 

@@ -12,7 +12,7 @@ from ksregnet_core.stream.assembler import Assembler, Reading
 from ksregnet_core.stream.census import Census
 from ksregnet_core.stream.counter import ScanCounter
 from ksregnet_core.stream.layout import kind_of
-from ksregnet_core.stream.readouts import NoiseScans, is_imaging, is_noise
+from ksregnet_core.stream.readouts import LAST, NoiseScans, is_imaging, is_noise
 from ksregnet_core.stream.spokes import Spokes
 
 TALLIES = ("spokes_received", "noise_readouts", "other_readouts", "lost_readouts", "repeated_readouts")
@@ -33,6 +33,7 @@ class Accumulator:
         self._assembler: Assembler | None = None
         self.has_lead_in, self.skimming = True, False
         self._contrast: int | None = None  # that of the first spoke: later echoes are passed over
+        self._samples = 0  # of the first spoke
         self._gap = self._usual_gap = 0  # readouts missing since the last spoke, and those that always are
         self._tally = Counter(dict.fromkeys(TALLIES, 0))
 
@@ -47,7 +48,7 @@ class Accumulator:
             self._tally["noise_readouts"] += 1
             if not self.started:
                 self._noise.add(readout)
-        elif not is_imaging(head, self._header.encoding) or self._contrast not in (None, head.idx.contrast):
+        elif not self._is_spoke(readout):
             self._tally["other_readouts"] += 1
         else:
             self._tally["spokes_received"] += 1
@@ -119,10 +120,17 @@ class Accumulator:
             }
         return facts
 
+    def _is_spoke(self, readout: Acquisition) -> bool:
+        """Some scans end with a short readout that only marks the end."""
+        head = readout.head
+        marks_the_end = head.flags & LAST and 2 * head.number_of_samples <= self._samples
+        first_echo = self._contrast in (None, head.idx.contrast)
+        return first_echo and not marks_the_end and is_imaging(head, self._header.encoding)
+
     def _hold(self, spoke: Acquisition, gap: int) -> Iterator[Spokes]:
         if not self._census:
             self._census = Census(self._settings, self._header, self.has_lead_in)
-            self._contrast = spoke.head.idx.contrast
+            self._contrast, self._samples = spoke.head.idx.contrast, spoke.head.number_of_samples
             self._counter.forget_pace()
         if self._census.add(spoke, gap):
             yield from self._begin(self._census)

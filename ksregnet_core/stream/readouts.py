@@ -9,6 +9,7 @@ from ksregnet_core.formats.messages import Acquisition, flag_mask
 
 NOISE = flag_mask(ismrmrd.ACQ_IS_NOISE_MEASUREMENT)
 REVERSED = flag_mask(ismrmrd.ACQ_IS_REVERSE)
+LAST = flag_mask(ismrmrd.ACQ_LAST_IN_MEASUREMENT)
 CALIBRATION = flag_mask(ismrmrd.ACQ_IS_PARALLEL_CALIBRATION)
 ALSO_IMAGING = flag_mask(ismrmrd.ACQ_IS_PARALLEL_CALIBRATION_AND_IMAGING)
 PURPOSES = {

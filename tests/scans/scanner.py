@@ -229,6 +229,14 @@ def with_others(every, *flags, **fields):
     return change
 
 
+def with_end_mark(after):
+    def change(readout, n):
+        last = 1 << ismrmrd.ACQ_LAST_IN_MEASUREMENT - 1
+        return [readout, rebuilt(readout, np.zeros((1, 16)), np.zeros((16, 0)), flags=last)] if n == after else None
+
+    return change
+
+
 def with_second_echo(readout, n):
     return [readout, rebuilt(readout, 0.3j * readout.data, contrast=1)]
 

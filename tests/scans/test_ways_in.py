@@ -43,6 +43,8 @@ HEADERS = {
     "Latin-1": {"text": "ISO-8859-1", "patient": "Müller"},
     "Shift JIS": {"text": "Shift_JIS", "patient": "山田"},
     "GB 18030": {"text": "GB18030", "patient": "王"},
+    "Latin-1, undeclared": {"text": "latin-1", "patient": "Müller", "edits": {' encoding="latin-1"': ""}},
+    "Latin-1 after a BOM": {"text": "latin-1", "patient": "Müller", "edits": {"<?xml": "\xef\xbb\xbf<?xml"}},
     "a reference scan's encoding first": {
         "edits": {"<encoding>": REFERENCE},
         "each": (setting(encoding_space_ref=1), with_others(20, 0, encoding_space_ref=0)),
@@ -126,6 +128,7 @@ READOUTS = {
     "navigators with a counter of their own": {
         "each": (setting(scan_counter=lambda n: 500 + n), with_others(20, 23, scan_counter=7)),
     },
+    "a short readout that marks the end": {"each": (scanner.with_end_mark(52),)},
     "a second echo": GOLDEN | {"each": (scanner.with_second_echo,)},
     "waveforms": GOLDEN | {"each": (scanner.with_waveforms,)},
     "counters that wrap": GOLDEN
@@ -170,6 +173,7 @@ def cartesian(readout, n):
 REFUSED = {
     "no encoding": ({"edits": {"<encoding>": "<other>", "</encoding>": "</other>"}}, "no `encoding` element"),
     "a field of view in metres": ({"edits": {"144.0": "0.144"}}, "in mm, not metres"),
+    "a decimal comma": ({"edits": {"<z>5.0</z>": "<z>5,5</z>"}}, "fieldOfView_mm/z.* not a valid size"),
     "an absurd encoded space": ({"encoded": (48, 48, 1, 1e4, 144, 5)}, "encodedSpace is over 16 times"),
     "undeclared angles": ({"unit": None, "trajectory": "goldenangle"}, "--angles golden"),
     "linear angles of no step": ({"unit": None, "identifier": "linear"}, "angle_step"),

@@ -42,6 +42,7 @@ EXPECTED = ScanHeader(
     [
         XML.encode(),
         XML.encode() + b"\0",
+        XML.encode() + b"\0the rest of a buffer\x07",
         XML.replace("\n", "\r\n").encode("utf-8-sig"),
         b"\n  " + XML.encode(),
         XML.replace("UTF-8", "ISO-8859-1").encode("latin-1"),
@@ -51,7 +52,7 @@ EXPECTED = ScanHeader(
         XML.replace("<encoding>", '<v:note xmlns:v="v"><TR>1</TR></v:note><!-- x --><encoding><odd/>').encode(),
         XML.replace("<z>1</z>", "").replace(">radial<", "> Radial\n<").replace(">384<", "> 384.0 <").encode(),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_headers_as_scanners_write_them(xml):
     header = parse_header(xml)
