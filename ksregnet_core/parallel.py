@@ -57,6 +57,9 @@ def allowed_threads() -> int:
 
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """`map`, on threads of its own, so that `work` may call `in_parts`."""
+    if threads == 1:
+        yield from map(work, items)
+        return
     with ThreadPoolExecutor(threads) as pool:
         yield from pool.map(work, items)
 

@@ -6,8 +6,10 @@ import numpy as np
 
 from ksregnet_core.errors import InputError
 from ksregnet_core.geometry import Shape
+from ksregnet_core.parallel import allowed_threads, in_parts
 
 EMPTY_COIL = 1e-4  # a virtual coil with less than this share of the power carries nothing
+BLOCK = 2**15  # values, which fit the cache in double precision
 MAP_SCALES_MM = (96, 48, 24, 12, 6, 6, 4, 4)  # Gaussian neighbourhoods, one for each power iteration
 FAINT = 0.13  # of the bright level: fainter voxels say little about the coils
 INERTIA = 0.05  # how much a wider neighbourhood's answer counts, against a neighbourhood full of tissue
@@ -38,8 +40,8 @@ def compression(signals: np.ndarray, keep: int) -> np.ndarray:
 
     There are `keep` of them, or fewer if the rest carry nothing.
     """
-    signals = signals.astype(np.complex128)
-    powers, vectors = np.linalg.eigh(signals @ signals.conj().T)
+    blocks = (block.astype(np.complex128) for block in np.array_split(signals, 1 + signals.size // BLOCK, axis=1))
+    powers, vectors = np.linalg.eigh(np.sum([block @ block.conj().T for block in blocks], 0))
     count = np.clip(np.sum(powers > EMPTY_COIL * powers.sum()), 1, keep)
     vectors = vectors[:, ::-1][:, :count]
     largest = vectors[abs(vectors).argmax(0), np.arange(count)]
@@ -71,7 +73,8 @@ def walsh_maps(
     maps = np.broadcast_to(principal[:, None, None], images.shape)
     for scale in MAP_SCALES_MM:
         votes = images * np.sum(maps * images.conj(), 1, keepdims=True) + INERTIA * maps
-        maps = _normalised(_resample(votes, grid, grid, [scale] * 3))
+        along_z, along_y, along_x = (_gaussian_rows(line, line, scale) for line in grid)
+        maps = _normalised(_in_plane(np.tensordot(along_z, votes, 1), along_y, along_x))
     if shape is None:
         return maps
     wanted = _coordinates(shape, spacing_mm if map_spacing_mm is None else map_spacing_mm)
@@ -79,12 +82,20 @@ def walsh_maps(
         0.01 * step if len(old) == len(new) and np.allclose(old, new) else 0.6 * step
         for old, new, step in zip(grid, wanted, spacing_mm, strict=True)
     ]
-    return _normalised(_resample(maps, grid, wanted, widths))
+    along_z, along_y, along_x = map(_gaussian_rows, grid, wanted, widths)
+    planes, fine = np.tensordot(along_z, maps, 1), np.empty((shape[0], maps.shape[1], *shape[1:]), np.complex64)
+
+    def fill(first: int, stop: int) -> None:  # slice by slice, in the cache
+        for z in range(first, stop):
+            fine[z : z + 1] = _normalised(_in_plane(planes[z : z + 1], along_y, along_x))
+
+    in_parts(fill, len(fine), allowed_threads())
+    return fine
 
 
 def root_sum_of_squares(coil_images: np.ndarray) -> np.ndarray:
     """From (z, coil, y, x) to magnitudes (z, y, x)."""
-    return np.stack([np.linalg.norm(coils, axis=0) for coils in coil_images])
+    return np.stack([np.sqrt(np.square(abs(coils)).sum(0)) for coils in coil_images])
 
 
 def bright_level(magnitudes: np.ndarray) -> float:
@@ -105,13 +116,13 @@ def _coordinates(shape: Sequence[int], spacing_mm: Sequence[float]) -> list[np.n
     return [(np.arange(n) - n // 2) * step for n, step in zip(shape, spacing_mm, strict=True)]
 
 
-def _resample(maps: np.ndarray, old: list[np.ndarray], new: list[np.ndarray], widths: Sequence[float]) -> np.ndarray:
-    """Gaussian-weighted means of (z, coil, y, x) values at `old` coordinates, around the `new` ones."""
-    along_z, along_y, along_x = (_gaussian_rows(*axis) for axis in zip(old, new, widths, strict=True))
-    return (along_y @ (np.tensordot(along_z, maps, 1) @ along_x.T).view(np.float32)).view(np.complex64)
+def _in_plane(maps: np.ndarray, along_y: np.ndarray, along_x: np.ndarray) -> np.ndarray:
+    """Apply real (new, old) matrices to the last two axes."""
+    return (along_y @ (maps @ along_x.T).view(np.float32)).view(np.complex64)
 
 
 def _gaussian_rows(old: np.ndarray, new: np.ndarray, width: float) -> np.ndarray:
+    """The matrix of Gaussian-weighted means of values at `old` coordinates, around the `new` ones."""
     exponent = ((new[:, None] - old) / width) ** 2 / 2
     exponent -= exponent.min(1, keepdims=True)
     rows = np.where(exponent < 12, np.exp(-exponent), 0)  # cut off, since denormal numbers are slow

@@ -49,10 +49,12 @@ def breathing_trace(lead_in: LeadIn) -> Trace | None:
     if not _can_follow(lead_in, start, end):
         return None
     centres = lead_in.each(_centre_sample)
-    start += _settling_s(_smoothed(_all_series(centres, start, end)))
-    if end - start < SHORTEST_S:
-        return None
-    series = _all_series(centres.spokes(star.times_s >= start for star in centres.stars), start, end)
+    series = _all_series(centres, start, end)
+    if settling_s := _settling_s(_smoothed(series)):
+        start += settling_s
+        if end - start < SHORTEST_S:
+            return None
+        series = _all_series(centres.spokes(star.times_s >= start for star in centres.stars), start, end)
     values, error = _common_trace(series)
     if error * ABOVE_NOISE >= 1 or _fast_share(values) > 0.2:
         return None

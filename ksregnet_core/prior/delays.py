@@ -76,14 +76,15 @@ def _fit(star: Star, delays: np.ndarray) -> tuple[float, np.ndarray]:
     distance = abs(np.arange(star.kspace.shape[-1]) - star.centres[:, None])
     near = distance < REACH[axes] + 0.51
     central_power = np.sum(abs(star.kspace[:, near]) ** 2 * np.exp(-(distance[near] ** 2) / 2))
-    samples, steps = star.kspace[:, near].T, star.steps[near.nonzero()[0]]
+    samples, steps = star.kspace[:, near].T.astype(np.complex64), star.steps[near.nonzero()[0]].astype(np.float32)
     if not central_power:
         return 1.0, np.zeros_like(delays)
     points, encoding, overlaps = _tiny_image(star.trajectory[near])
     factor = linalg.cho_factor(overlaps + RIDGE * len(encoding) * np.eye(len(points)), check_finite=False)
 
     def fitted(values: np.ndarray) -> np.ndarray:
-        return linalg.cho_solve(factor, (values.conj().T @ encoding).conj().T, check_finite=False)
+        gridded = (values.conj().T @ encoding).conj().T
+        return linalg.cho_solve(factor, gridded, check_finite=False).astype(np.complex64)
 
     image = fitted(samples)
     explained, *slopes = np.hsplit(
@@ -92,7 +93,10 @@ def _fit(star: Star, delays: np.ndarray) -> tuple[float, np.ndarray]:
     upper = np.triu_indices(axes)  # delays are symmetric
     changes = np.hstack([slopes[i] * steps[:, [j]] + slopes[j] * steps[:, [i]] for i, j in zip(*upper, strict=True)])
     unexplained = [samples - explained, *np.hsplit(changes - encoding @ fitted(changes), len(upper[0]))]
-    (residual, *columns), step = (values.ravel().view(float) for values in unexplained), np.zeros_like(delays)
+    (residual, *columns), step = (
+        (values.astype(complex).ravel().view(float) for values in unexplained),
+        np.zeros_like(delays),
+    )
     step[upper] = np.linalg.lstsq(np.transpose(columns), residual)[0]
     return float(residual @ residual / central_power), step + step.T
 
@@ -111,10 +115,10 @@ def _tiny_image(k: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     table = _waves(k[:, :1], gaps).T @ _waves(k[:, 1:], gaps)
     places = len(gaps) ** np.arange(axes)[::-1] @ indices[:, kept]
     overlaps = table.take(places - places[:, None] + table.size // 2)
-    return line[indices[:, kept]].T, _waves(k, line).compress(kept, 1), overlaps
+    return line[indices[:, kept]].T.astype(np.float32), _waves(k, line, np.complex64).compress(kept, 1), overlaps
 
 
-def _waves(k: np.ndarray, line: np.ndarray) -> np.ndarray:
+def _waves(k: np.ndarray, line: np.ndarray, kind: type = np.complex128) -> np.ndarray:
     """exp(-2πi k·r) as (sample, point), for every point r whose coordinates all lie on `line`."""
-    along = np.exp(-2j * np.pi * k.T[..., None] * line)
+    along = np.exp(-2j * np.pi * k.T[..., None] * line).astype(kind)
     return reduce(lambda so_far, next_axis: (so_far[..., None] * next_axis[:, None]).reshape(len(k), -1), along)

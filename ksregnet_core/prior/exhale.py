@@ -16,7 +16,7 @@ MOST_SHARE = 0.5  # if the image needs more than this, there is nothing to gain
 SPOKES_PER_COLUMN = 0.4  # of a slice: a quarter of the Nyquist count
 SPOKES_PER_PIXEL = 1 / 16  # of a koosh ball's middle slice
 CLEAR_DIRECTION = 0.5
-GLANCE_MM, GLANCE_ITERATIONS = 12.0, 3  # of the images that tell exhale from inhale
+GLANCE_MM, GLANCE_COILS, GLANCE_ITERATIONS = 12.0, 3, 3  # of the images that tell exhale from inhale
 
 
 def end_exhale(lead_in: LeadIn, geometry: Geometry) -> LeadIn | None:
@@ -49,7 +49,7 @@ def _nearest(depth: np.ndarray, end: float, needed: int) -> np.ndarray:
 
 def _headward(lead_in: LeadIn, ends: Sequence[list[np.ndarray]], geometry: Geometry, towards_head: np.ndarray) -> float:
     """From 1, if all that moves lies nearer the head in the first of two choices of spokes (at exhale), down to -1."""
-    coarse = Coarse(lead_in, geometry, geometry.shape, GLANCE_MM)
+    coarse = Coarse(lead_in.first_coils(GLANCE_COILS), geometry, geometry.shape, GLANCE_MM)
     surveys = [coarse.survey(GLANCE_ITERATIONS, end) for end in ends]
     a, b = (root_sum_of_squares(one.coil_images) for one in surveys)
     spacing = surveys[0].spacing_mm

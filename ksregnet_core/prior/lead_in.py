@@ -21,11 +21,17 @@ class Star:
     trajectory: np.ndarray  # (spoke, sample, [kx, ky]); with kz for a koosh ball only
     times_s: np.ndarray  # (spoke,)
     mixing: np.ndarray | None = None  # (virtual, coil)
+    rows: np.ndarray | None = None  # (spoke,): where in `received` the spokes are, if it holds others too
 
     @property
     def kspace(self) -> np.ndarray:
-        """(virtual, spoke, sample), mixed anew each time: most of a gated lead-in is never needed, so choose first."""
-        return self.received if self.mixing is None else mix_coils(self.mixing, self.received)
+        """(virtual, spoke, sample), made anew each time: most of a gated lead-in is never needed, so choose first."""
+        own = self.received if self.rows is None else self.received[np.ix_(np.arange(len(self.received)), self.rows)]
+        return own if self.mixing is None else mix_coils(self.mixing, own)
+
+    @property
+    def coils(self) -> int:
+        return len(self.received if self.mixing is None else self.mixing)
 
     @property
     def steps(self) -> np.ndarray:
@@ -49,10 +55,20 @@ class Star:
         return Star(self.kspace, self.trajectory, self.times_s)
 
     def spokes(self, which: np.ndarray | slice) -> "Star":
-        return Star(self.received[:, which], self.trajectory[which], self.times_s[which], self.mixing)
+        """No samples are copied."""
+        chosen = replace(self, trajectory=self.trajectory[which], times_s=self.times_s[which])
+        if self.rows is None and isinstance(which, slice):
+            return replace(chosen, received=self.received[:, which])
+        return replace(chosen, rows=(np.arange(len(self.times_s)) if self.rows is None else self.rows)[which])
 
     def samples(self, which: slice) -> "Star":
-        return Star(self.received[..., which], self.trajectory[:, which], self.times_s, self.mixing)
+        return replace(self, received=self.received[..., which], trajectory=self.trajectory[:, which])
+
+    def first_coils(self, count: int) -> "Star":
+        """Of virtual coils, these are the strongest."""
+        if self.mixing is None:
+            return replace(self, received=self.received[:count])
+        return replace(self, mixing=self.mixing[:count])
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +89,12 @@ class LeadIn:
     def each(self, change: Callable[[Star], Star]) -> "LeadIn":
         return replace(self, stars=list(in_threads(change, self.stars, threads())))
 
+    def first_coils(self, count: int) -> "LeadIn":
+        return replace(self, stars=[star.first_coils(count) for star in self.stars])
+
     def spokes(self, chosen: Iterable[np.ndarray]) -> "LeadIn":
         """Keep the `chosen` spokes of each star."""
-        pairs = zip(self.stars, chosen, strict=True)
-        return replace(self, stars=list(in_threads(lambda pair: pair[0].spokes(pair[1]), pairs, threads())))
+        return replace(self, stars=[star.spokes(which) for star, which in zip(self.stars, chosen, strict=True)])
 
 
 def threads() -> int:

@@ -18,7 +18,9 @@ from ksregnet_core.prior.survey import survey
 VIRTUAL_COILS = 8
 COMPRESSION_SPOKES = 400  # enough to learn how the coils overlap
 ITERATIONS = 10  # at most: oversampled spokes converge in a few
-GATED_ITERATIONS = 6  # of an undersampled slice or partition: more would fit noise and leftover motion
+GATED_ITERATIONS = 6  # of undersampled spokes: more would fit noise and leftover motion
+SPARSE_ITERATIONS = 4  # of a gated stack of slices with few spokes: more cost much time, and add little
+SPARSE_SPOKES = 0.6  # for each column
 
 
 def reconstruct_prior(
@@ -33,8 +35,6 @@ def reconstruct_prior(
     lead_in = split(kspace, trajectory, np.asarray(times_s, float), geometry.shape[0]).each(_usable)
     compression, scale = _compression(lead_in)
     lead_in = lead_in.each(lambda star: replace(star, mixing=compression / scale))
-    if lead_in.axes == 3:  # a spoke along thick slices is needed whole even for a coarse image, so every step reads all
-        lead_in = lead_in.each(Star.mixed)
     noise = noise_level(lead_in) * scale
     delays = estimate_delays(lead_in)
     if delays is not None:
@@ -45,19 +45,24 @@ def reconstruct_prior(
     shape = coarse.shape_to_hold_signal(geometry, covered)
     exhale = end_exhale(lead_in, geometry)
     lead_in, gated = exhale or lead_in, exhale is not None
-    iterations = GATED_ITERATIONS if gated and lead_in.axes == 2 else ITERATIONS
+    if shape[0] > 1:  # the weakest coil takes as long as the strongest
+        lead_in = lead_in.first_coils(coarse.coils_needed())
     equations = NormalEquations(lead_in, shape)
-    del lead_in, exhale  # a copy of the gated spokes, gone before the maps take its place
     grown = geometry.resized(shape)
     maps = coarse.coil_maps(grown) if len(compression) > 1 else None
-    image = equations.image(maps, iterations) * scale
+    image = equations.image(maps, _gated_iterations(lead_in, shape) if gated else ITERATIONS) * scale
     return Prior(image, maps, compression, noise, grown, central(geometry.shape, shape), gated, delays)
+
+
+def _gated_iterations(lead_in: LeadIn, shape: Shape) -> int:
+    sparse = max(len(star.times_s) for star in lead_in.stars) < SPARSE_SPOKES * max(shape[1:])
+    return SPARSE_ITERATIONS if sparse and lead_in.is_sliced and shape[0] > 1 else GATED_ITERATIONS
 
 
 def _usable(star: Star) -> Star:
     """The star without its broken spokes. A slice may be empty, as long as it is finite."""
     with np.errstate(invalid="ignore", over="ignore"):  # one pass over the largest array answers both questions
-        sums = star.kspace @ np.ones(star.kspace.shape[-1], star.kspace.dtype)
+        sums = star.kspace @ np.ones(star.received.shape[-1], star.received.dtype)
     finite = np.isfinite(sums).all(0)
     if not finite.any():
         raise InputError("A slice or partition of the lead-in has no spoke with finite samples.")
@@ -71,9 +76,10 @@ def _compression(lead_in: LeadIn) -> tuple[np.ndarray, float]:
     stride = 1 + sum(len(star.times_s) for star in lead_in.stars) // COMPRESSION_SPOKES
     signals = []
     for star in lead_in.stars:
-        radius = np.linalg.norm(star.trajectory[::stride], axis=-1)
+        some = star.spokes(np.s_[::stride])
+        radius = np.linalg.norm(some.trajectory, axis=-1)
         low = radius < 0.25  # further out, noise outweighs the weaker coils
-        signals.append(star.kspace[:, ::stride][:, low] * np.sqrt(radius[low] + 1e-3))
+        signals.append(some.kspace[:, low] * np.sqrt(radius[low] + 1e-3))
     joined = np.concatenate(signals, 1)
     if not joined.any():
         raise InputError("The lead-in holds no signal, so there is no prior to track with.")

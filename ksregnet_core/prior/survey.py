@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
@@ -11,13 +12,14 @@ from ksregnet_core.geometry import Geometry, Shape, central
 from ksregnet_core.prior.lead_in import LeadIn, Star
 from ksregnet_core.prior.solver import NormalEquations
 
-VOXEL_MM = 6.0
+SLICE_VOXEL_MM, VOLUME_VOXEL_MM = 6.0, 8.0
 FEWEST_VOXELS = 32  # across the user's image, however small it is
 FEWEST_SLICES = 8  # that are kept of a stack
-ITERATIONS = 12
+ITERATIONS = 8
 SIGNAL = 0.1  # of the bright level: anything fainter may be a streak
 ABOVE_BACKGROUND = 4
 SMALLEST_PATCH = 16  # voxels of the faintest signal, or fewer that have as much power: less is where streaks cross
+HELD, HELD_EVERYWHERE = 0.98, 0.8  # of the signal's power
 MARGIN_MM = 48.0  # around the prior: what lies further out has no say in its coil maps
 
 
@@ -26,19 +28,31 @@ class Survey:
     coil_images: np.ndarray  # (z, coil, y, x), with the image's voxel n // 2
     spacing_mm: np.ndarray
 
-    def shape_to_hold_signal(self, geometry: Geometry, covered: Shape) -> Shape:
-        """The user's grid, grown about voxel n // 2 as far as there is signal, and no further than `covered`."""
+    @cached_property
+    def _signal(self) -> np.ndarray:
+        """Boolean (z, y, x): where the body is."""
         size = root_sum_of_squares(self.coil_images)
         bright = bright_level(size)
         least = np.clip(ABOVE_BACKGROUND * np.quantile(size, 0.2), SIGNAL * bright, bright / 2)
         blurred = root_sum_of_squares(ndimage.uniform_filter(self.coil_images, 5, axes=(2, 3)))  # streaks cancel
         patches, _ = ndimage.label((size > least) & (blurred > min(least, blurred.max()) / 2))
         powers = np.bincount(patches.ravel(), (size / least).ravel() ** 2)[1:]
-        signal = np.r_[False, powers >= min(SMALLEST_PATCH, powers.max())][patches]
-        offsets = (np.argwhere(signal) - np.array(size.shape) // 2) * self.spacing_mm / geometry.spacing_mm
+        return np.r_[False, powers >= min(SMALLEST_PATCH, powers.max())][patches]
+
+    def shape_to_hold_signal(self, geometry: Geometry, covered: Shape) -> Shape:
+        """The user's grid, grown about voxel n // 2 as far as there is signal, and no further than `covered`."""
+        middle = np.array(self._signal.shape) // 2
+        offsets = (np.argwhere(self._signal) - middle) * self.spacing_mm / geometry.spacing_mm
         needed = np.maximum(-2 * offsets.min(0).round(), 2 * offsets.max(0).round() + 1)
         z, y, x = np.clip(needed, geometry.shape, covered).astype(int).tolist()
         return z, y, x
+
+    def coils_needed(self) -> int:
+        """How many of the first coils hold nearly all the signal's power, and most of it in every part of the body."""
+        held = np.cumsum(ndimage.uniform_filter(abs(self.coil_images) ** 2, 3, axes=(2, 3)), 1)
+        tissue = held.transpose(1, 0, 2, 3)[:, self._signal]
+        enough = (tissue.sum(1) >= HELD * tissue[-1].sum()) & (tissue >= HELD_EVERYWHERE * tissue[-1]).all(1)
+        return int(enough.argmax()) + 1
 
     def coil_maps(self, geometry: Geometry) -> np.ndarray:
         """(z, coil, y, x) on `geometry`, which has the survey's voxel n // 2."""
@@ -50,7 +64,8 @@ class Survey:
 
 def survey(lead_in: LeadIn, geometry: Geometry, covered: Shape) -> Survey:
     """Reconstruct each coil over `covered` voxels of `geometry`, from the middle of each spoke."""
-    return Coarse(lead_in, geometry, covered, VOXEL_MM).survey(ITERATIONS)
+    voxel_mm = SLICE_VOXEL_MM if covered[0] == 1 else VOLUME_VOXEL_MM
+    return Coarse(lead_in, geometry, covered, voxel_mm).survey(ITERATIONS)
 
 
 class Coarse:
@@ -73,14 +88,12 @@ class Coarse:
     def survey(self, iterations: int, chosen: Sequence[np.ndarray] = ()) -> Survey:
         """From all the spokes, or from those `chosen` of each star of the whole lead-in."""
         lead_in = self._lead_in.spokes(chosen[index] for index in self._stars) if chosen else self._lead_in
-        return Survey(NormalEquations(lead_in, self._shape).coil_images(iterations), self._spacing_mm)
+        return Survey(NormalEquations(lead_in, self._shape, tapered=True).coil_images(iterations), self._spacing_mm)
 
 
 def _coarsened(star: Star, factors: np.ndarray) -> Star:
-    """The star for voxels `factors` (x, y(, z)) times as large, tapered so that edges do not ring."""
+    """The star for voxels `factors` (x, y(, z)) times as large."""
     reach = 0.5 / np.linalg.norm(star.steps * factors, axis=1)
     first, last = np.min(star.centres - reach), np.max(star.centres + reach)
     star = star.samples(slice(max(int(first), 0), int(last) + 2))
-    trajectory = star.trajectory * factors.astype(np.float32)
-    taper = np.cos(np.pi * np.minimum(np.sqrt(np.einsum("...i,...i", trajectory, trajectory)), 0.5)) ** 2
-    return Star(star.kspace * taper, trajectory, star.times_s)
+    return replace(star, trajectory=star.trajectory * factors.astype(np.float32))

@@ -4,14 +4,27 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ksregnet_core.encoding.density import radial_weights
+from ksregnet_core.geometry import Shape
 from ksregnet_core.prior.lead_in import Star
 
 NEIGHBOURS = 8  # that measure how crowded a direction of a koosh ball is
 WIDEST_SHARE = 4  # times the mean: no spoke stands in for a whole missing wedge
+WIDEST_CELLS = 1.4  # of the grid's k-space, that one spoke may stand for across its path: a cell's diagonal
 
 
-def star_weights(star: Star) -> np.ndarray:
-    """The share of k-space that each sample stands for, as float32 (spoke, sample)."""
+def star_weights(star: Star, shape: Shape) -> np.ndarray:
+    """The share of k-space that each sample stands for in an image of `shape`, as float32 (spoke, sample).
+
+    A spoke says nothing of what lies cells away, however far off its neighbours are. Weights that claimed more would
+    make streaks, which the solver then needs iterations to take out again.
+    """
+    sides = np.array(shape[::-1][: star.trajectory.shape[-1]])
+    crossed = np.linalg.norm(star.steps * sides, axis=1, keepdims=True)  # cells, from one sample to the next
+    return np.minimum(_areas(star), (WIDEST_CELLS * crossed / sides.prod()).astype(np.float32))
+
+
+def _areas(star: Star) -> np.ndarray:
+    """The share of k-space that lies nearest to each sample."""
     count, samples = star.trajectory.shape[:2]
     centres = star.centres[:, None]
     outward = star.directions * np.where(centres < samples / 2, 1, -1)

@@ -178,15 +178,17 @@ class Assembler:
         else:
             buffer = buffer.copy(self._order)
         data, times_s = buffer.data[:, : window.depth, :, self._samples], buffer.times_s[:, : window.depth]
+        stored = buffer.trajectory[:, : window.depth, self._samples]
         with np.errstate(invalid="ignore", over="ignore"):  # what is not finite makes an untrusted frame, later
-            trajectory = buffer.trajectory[:, : window.depth, self._samples] * self._unit.factors
+            trajectory = (stored if self.layout.volumetric else _shared(stored)) * self._unit.factors
         timing = Timing(
             window.frame, float(times_s.mean()), float(times_s.max()), arrived_s, window.lost, readouts=times_s.size
         )
-        arrays = (
-            self._volume(data, trajectory, times_s) if self.layout.volumetric else _slices(data, trajectory, times_s)
-        )
-        return Spokes(*arrays, timing, self._geometry, self.layout.encoded_shape(self._step))
+        if self.layout.volumetric:
+            kspace, trajectory, times_s = self._volume(data, trajectory, times_s)
+        else:
+            kspace = data.swapaxes(1, 2)
+        return Spokes(kspace, trajectory, times_s, timing, self._geometry, self.layout.encoded_shape(self._step))
 
     def _volume(
         self, data: np.ndarray, trajectory: np.ndarray, times_s: np.ndarray
@@ -207,7 +209,6 @@ def clock_of(settings: AccumulatorSettings, header: ScanHeader, first: Sequence[
     return Clock.of(header, [head.acquisition_time_stamp for head in first[:EVIDENCE]], settings.tr_ms)
 
 
-def _slices(data: np.ndarray, trajectory: np.ndarray, times_s: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _shared(trajectory: np.ndarray) -> np.ndarray:
     """Slices that share their angles share one trajectory, and with it one NUFFT plan."""
-    shared = all(np.array_equal(own, trajectory[0]) for own in trajectory[1:])
-    return data.swapaxes(1, 2), trajectory[0].copy() if shared else trajectory, times_s
+    return trajectory[0] if all(np.array_equal(own, trajectory[0]) for own in trajectory[1:]) else trajectory

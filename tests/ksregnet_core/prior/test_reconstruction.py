@@ -1,3 +1,4 @@
+from contextvars import copy_context
 from dataclasses import replace
 
 import numpy as np
@@ -6,13 +7,16 @@ import scipy.io
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ksregnet_core.encoding.trajectories import GOLDEN_ANGLE, golden_angle, planar, readout
+from ksregnet_core.encoding.trajectories import GOLDEN_ANGLE, golden_angle, golden_means, planar, readout
 from ksregnet_core.errors import InputError
 from ksregnet_core.geometry import Geometry
+from ksregnet_core.parallel import limit_threads
 from ksregnet_core.prior.delays import estimate_delays
-from ksregnet_core.prior.lead_in import split
+from ksregnet_core.prior.lead_in import Star, split
 from ksregnet_core.prior.reconstruction import reconstruct_prior
+from ksregnet_core.prior.solver import NormalEquations, _conjugate_gradients
 from ksregnet_core.prior.survey import Survey
+from ksregnet_core.prior.weights import star_weights
 from tests.ksregnet_core.prior.ellipsoids import (
     CUBE,
     FLAT,
@@ -213,3 +217,63 @@ def test_a_faint_speck_does_not_grow_the_grid_but_a_faint_arm_or_a_bright_marker
     images[..., 30 : 30 + side, 57 : 57 + side] = brightness
     found = Survey(images, np.array([5, 6, 6])).shape_to_hold_signal(Geometry((1, 32, 32), (5, 6, 6)), (1, 64, 64))
     assert found == (1, 32, columns)
+
+
+def exact_encoding(trajectory, shape):
+    """The DFT (sample, voxel)."""
+    voxels = (np.indices(shape).reshape(3, -1).T - np.array(shape) // 2)[:, ::-1]
+    k = trajectory.reshape(-1, trajectory.shape[-1]).astype(float)
+    return np.exp(-2j * np.pi * k @ voxels[:, : k.shape[1]].T)
+
+
+@pytest.mark.parametrize("shape", [(1, 12, 12), (1, 13, 8), (1, 8, 13), (5, 8, 7), (4, 7, 8)])
+def test_the_solver_recovers_any_image_from_its_exact_spokes(shape):
+    """Noise fills the grid to its corners, so this needs the whole point spread function, at odd and even paddings."""
+    random = np.random.default_rng(0)
+    trajectory = golden_angle(np.arange(40), 32) if shape[0] == 1 else golden_means(np.arange(300), 16)
+    image, maps = (random.normal(size=(*size, 2)) @ [1, 1j] for size in (shape, (shape[0], 4, *shape[1:])))
+    maps = (maps / np.linalg.norm(maps, axis=1, keepdims=True)).astype(np.complex64)
+    kspace = (maps * image[:, None]).swapaxes(0, 1).reshape(4, -1) @ exact_encoding(trajectory, shape).T
+    kspace = kspace.reshape(*[1] * (shape[0] == 1), 4, *trajectory.shape[:2]).astype(np.complex64)
+    lead_in = split(kspace, trajectory, np.zeros(len(trajectory)), shape[0]).first_coils(3)
+    found = NormalEquations(lead_in, shape).image(maps, 40)
+    assert np.linalg.norm(found - image) < 0.03 * np.linalg.norm(image)
+
+
+@pytest.mark.parametrize(
+    ("shape", "trajectory"),
+    [((1, 32, 32), golden_angle([0, 1, 2, 4, 7], 64)), ((4, 20, 20), golden_means(np.arange(30), 40))],
+    ids=["slice", "flat koosh ball"],
+)
+def test_sparse_spokes_amplify_no_pattern_much(shape, trajectory):
+    """Gridding's largest gain sets how many iterations the solver needs. By the spokes' areas alone, it is over 8."""
+    weights = star_weights(Star(np.zeros((1, *trajectory.shape[:2])), trajectory, np.zeros(len(trajectory))), shape)
+    assert 1 < np.linalg.norm(np.sqrt(weights.reshape(-1, 1)) * exact_encoding(trajectory, shape), 2) ** 2 < 5
+
+
+@pytest.mark.parametrize(("second", "patch", "needed"), [(0.05, 0, 1), (0.3, 0, 2), (0.05, 0.5, 3)])
+def test_a_weak_coil_is_needed_if_it_alone_sees_part_of_the_body(second, patch, needed):
+    images = np.zeros((1, 4, 64, 64), np.complex64)
+    images[0, :2, 10:50, 10:50] = np.reshape([1, second], (2, 1, 1))
+    images[0, 2, 30:35, 50:55] = patch  # 0.4% of the power
+    assert Survey(images, np.array([5, 6, 6])).coils_needed() == needed
+
+
+@pytest.mark.parametrize("name", ["slices", "stack-of-stars", "koosh ball"])
+def test_the_prior_does_not_depend_on_the_threads(name):
+    geometry, sample, spokes, _ = ACQUISITIONS[name]
+    trajectory, times_s = sample(geometry, spokes, seconds=16)
+    kspace = Body(breath=breathing, noise=0.5).kspace(geometry, trajectory, times_s)
+
+    def made_by(threads):
+        limit_threads(threads)
+        return reconstruct_prior(kspace, trajectory, times_s, geometry, geometry.shape)
+
+    one, three = (copy_context().run(made_by, threads) for threads in (1, 3))
+    assert one.gated
+    assert np.array_equal(one.image, three.image)
+    assert np.array_equal(one.coil_maps, three.coil_maps)
+
+
+def test_a_slice_too_faint_for_single_precision_stays_finite():
+    assert np.isfinite(_conjugate_gradients(lambda image: image / 10, np.full(4, 4e-23, np.complex64), 3)).all()
