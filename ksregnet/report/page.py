@@ -46,7 +46,7 @@ def write_page(run: Run) -> Path:
         motion=_motion(run),
         holds=list(run.holds.items())[:MOST_REASONS],
         latency=latency_chart(run),
-        ages=dict(zip(("median", "p99", "oldest"), np.percentile(run.age_ms, [50, 99, 100]), strict=True)),
+        ages=dict(zip(("median", "p99", "oldest"), [*run.usual(run.age_ms), run.age_ms.max()], strict=True)),
         late=age_words(run),
         settings=_settings(run),
     )
@@ -82,11 +82,12 @@ def _tiles(run: Run) -> list[tuple[str, str, str, str]]:
         tiles.append(("Duty cycle", percent(run.duty_cycle), "%", f"beam on, over {span_s:,.1f} s"))
     if target and (range_mm := run.range_mm(target)):
         tiles.append(("Range of motion", f"{max(range_mm.values()):.1f}", "mm", range_words(range_mm)))
-    median, slow = np.percentile(run.compute_ms, [50, 99])
+    median, slow = run.usual(run.compute_ms)
+    waited = f", after {counted(run.waited, 'frame')} that waited for the prior" if run.waited else ""
     skipped = f"; {run.scan['frames_skipped']:,} skipped" if run.scan["frames_skipped"] else ""
     return [
         *tiles,
-        ("Last spoke to position", f"{median:.1f}", "ms", f"median; {slow:.1f} ms at p99"),
-        ("Age of a position", f"{np.median(run.age_ms):.0f}", "ms", f"median; {age_words(run)}"),
+        ("Last spoke to position", f"{median:.1f}", "ms", f"median; {slow:.1f} ms at p99{waited}"),
+        ("Age of a position", f"{run.usual(run.age_ms)[0]:.0f}", "ms", f"median; {age_words(run)}"),
         ("Trusted", percent(run.trusted.mean()), "%", f"of {counted(len(run.frames), 'frame')}{skipped}"),
     ]

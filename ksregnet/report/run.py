@@ -96,6 +96,24 @@ class Run:
         """From one frame to the next, skipped ones included."""
         return float(np.ptp(self.times_s) / np.ptp(self.frames)) if len(self.frames) > 1 else None
 
+    @cached_property
+    def waited(self) -> int:
+        """How many frames at the start of a live scan waited for the prior: 0 if none did, or no other came after.
+
+        They came before the first position, or queued behind those while the queue was shrinking.
+        """
+        was_late = self.frames[0] > 0 or self.compute_ms[0] > 1000 * (self.period_s or np.inf)
+        if self.scan.get("late_frames") != "skip" or not was_late:
+            return 0
+        done_ms = 1000 * self.times_s + self.age_ms
+        came_ms = (done_ms - self.compute_ms)[1:]
+        catching_up = (came_ms < done_ms[:-1]) & (np.diff(self.compute_ms) < 0)
+        return int(np.r_[True, (came_ms < done_ms[0]) | catching_up].argmin())
+
+    def usual(self, latency_ms: np.ndarray) -> np.ndarray:
+        """The median and 99th percentile of `compute_ms` or `age_ms`, after the frames that `waited`."""
+        return np.percentile(latency_ms[self.waited :], [50, 99])
+
     @property
     def target(self) -> Trace | None:
         """The gate's, or else the first structure."""

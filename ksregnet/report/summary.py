@@ -22,13 +22,13 @@ OUTCOMES = {"complete": "", "running": "was killed, or is still going on", "inte
 
 
 def summary(run: Run) -> list[str]:
-    median, slow = np.percentile(run.compute_ms, [50, 99])
+    median, slow = run.usual(run.compute_ms)
     return [
         f"Tracked {counted(len(run.frames), 'frame')}: {scan_words(run.scan)}.",
         *(f"{trace.name}: {_trace_words(run, trace)}." for trace in run.traces),
         *_beam_lines(run),
         f"Last spoke to position: {median:.1f} ms at the median, {slow:.1f} ms at p99. "
-        f"Median age: {np.median(run.age_ms):.0f} ms; {age_words(run)}.",
+        f"Median age: {run.usual(run.age_ms)[0]:.0f} ms; {age_words(run)}.",
         *notes(run),
     ]
 
@@ -48,9 +48,14 @@ def range_words(range_mm: Mapping[str, float]) -> str:
 
 
 def notes(run: Run) -> list[str]:
-    """Everything that was lost, skipped or doubted."""
+    """Everything that was lost, delayed, skipped or doubted."""
     outcome = OUTCOMES.get(run.record["outcome"], "failed")  # its cause may name a patient's files
     lines = [f"The run {outcome}: this covers the frames that it wrote."] if outcome else []
+    if run.waited:
+        lines.append(
+            f"{counted(run.waited, 'frame')} at the start waited for the prior, and took up to "
+            f"{run.compute_ms[: run.waited].max():,.0f} ms. Only the latency's median and p99 leave them out."
+        )
     lines += [f"{counted(run.scan[key], thing)} {fate}." for key, (thing, fate) in NOTED.items() if run.scan.get(key)]
     if (behind_s := np.ptp(run.age_ms - run.compute_ms) / 1000) > NOTED_DELAY_S:
         lines.append(f"Spokes came up to {behind_s:.1f} s later than the scanner's clock says; the age counts that.")

@@ -171,3 +171,39 @@ def test_the_summary_says_when_an_ungated_prior_matters(run, gated, lead_in_s, s
     said = conclude(run, page=False)
     assert ("The prior shows the whole lead-in" in said) == bool(risks)
     assert re.findall("blurred|whole breath", said) == risks
+
+
+def queue_behind_a_prior(run, prior_ms, frame_ms, late_frames="skip"):
+    """300 frames, 40 ms apart, at a tracker that is busy for the first `prior_ms`. It stalls for 100 ms later on."""
+    free_ms, frames = prior_ms, []
+    for n in range(300):
+        came_ms = 40 * (n + 1)
+        free_ms = max(free_ms, came_ms) + frame_ms + 100 * (n == 200)
+        waited_ms = free_ms - came_ms
+        frames.append({"frame": n, "time_s": (came_ms - 20) / 1000, "compute_ms": waited_ms, "age_ms": waited_ms + 20})
+    rewrite(run / "track.csv", frames)
+    amend(run, late_frames=late_frames)
+
+
+def test_frames_that_waited_for_the_prior_are_shown_apart_and_a_later_stall_is_not(run):
+    queue_behind_a_prior(run, 600, 10)  # each frame gains 30 ms, so the 20th is the first to find the tracker free
+    said = conclude(run)
+    assert "10.0 ms at the median, 26.0 ms at p99" in said  # the stall delays four frames: to 110, 80, 50 and 20 ms
+    assert "3 frames over the 500 ms" in said
+    for text in (said, words(run)):
+        assert "19 frames at the start waited for the prior, and took up to 570 ms" in text
+    assert "oldest 590 ms" in words(run)
+
+
+@pytest.mark.parametrize(
+    ("prior_ms", "frame_ms", "late_frames", "waited"),
+    [
+        pytest.param(20, 10, "skip", 0, id="a quick prior"),
+        pytest.param(600, 50, "skip", 16, id="a tracker that never catches up"),
+        pytest.param(20_000, 10, "skip", 0, id="all frames came before the first position"),
+        pytest.param(600, 10, "keep", 0, id="a file"),
+    ],
+)
+def test_the_prior_excuses_no_other_latency(run, prior_ms, frame_ms, late_frames, waited):
+    queue_behind_a_prior(run, prior_ms, frame_ms, late_frames)
+    assert Run.read(run).waited == waited
