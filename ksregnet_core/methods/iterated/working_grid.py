@@ -9,7 +9,7 @@ from torch import Tensor
 from ksregnet_core.geometry import Shape, Vector
 from ksregnet_core.methods.iterated.formulas import taper
 from ksregnet_core.methods.iterated.network import COARSEST
-from ksregnet_core.motion.filters import along_axes, interpolation
+from ksregnet_core.motion.filters import interpolation
 from ksregnet_core.motion.warping import Box, Grid
 
 PIXEL_MM, SLAB_MM = 2.7, 6.0
@@ -56,12 +56,12 @@ class WorkingGrid:
 
     def table(self, prior: Tensor) -> Tensor:
         """A complex (z, y, x) image, band-limited, at twice the working resolution."""
-        return along_axes(prior, [None, *(matrix.to(prior) for _, matrix, _ in self._readings(2))])
+        return _in_plane(prior, [matrix for _, matrix, _ in self._readings(2)])
 
     def maps(self, coil_maps: Tensor) -> Tensor:
         """Smooth (z, coil, y, x) maps on the working grid, fading out where the prior's field of view ends."""
         matrices = [interpolation(at, matrix.shape[1]) * covered[:, None] for at, matrix, covered in self._readings(1)]
-        return along_axes(coil_maps, [None, *(matrix.to(coil_maps) for matrix in matrices)])
+        return _in_plane(coil_maps, matrices)
 
     def _readings(self, fineness: int) -> list[tuple[Tensor, Tensor, Tensor]]:
         """For y and x: where the pixels lie among the prior's, and what `band_limiting` gives for them."""
@@ -69,3 +69,13 @@ class WorkingGrid:
         indices = Grid((slices, fineness * rows, fineness * columns), self.box).indices_in(self._prior)
         lines = list(zip(indices, self._prior.shape, self.zoom.tolist(), strict=True))[1:]
         return [(at, *band_limiting(count, 1 / zoom, at / zoom)) for at, count, zoom in lines]
+
+
+def _in_plane(volume: Tensor, matrices: list[Tensor]) -> Tensor:
+    """Real matrices along y and x of a complex (z, ..., y, x) volume, at half the cost of complex ones."""
+    y, x = (matrix.to(volume.device) for matrix in matrices)
+
+    def down_and_turned(matrix: Tensor, image: Tensor) -> Tensor:
+        return (matrix @ image.contiguous().view(torch.float32)).view(torch.complex64).mT
+
+    return torch.stack([down_and_turned(x, down_and_turned(y, image)) for image in volume])
