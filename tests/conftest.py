@@ -12,7 +12,7 @@ UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
 settings.register_profile("seeded", derandomize=True, max_examples=30, database=None, **UNTIMED)
 settings.load_profile("seeded")
 # Seeded or not, Hypothesis also draws the constants of whichever of our modules earlier tests have imported.
-providers.is_local_module_file = lambda path: False
+pytest.MonkeyPatch().setattr(providers, "is_local_module_file", lambda path: False)
 
 
 @atexit.register

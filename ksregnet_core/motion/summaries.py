@@ -45,7 +45,7 @@ def folds(field: np.ndarray) -> bool:
 
 @loop(f"{VECTOR}(f4[:, :, ::1])")
 def centre(weights: np.ndarray) -> np.ndarray:
-    """The centre of mass, as a (z, y, x) index; NaN if there is no mass."""
+    """The centre of mass, as a (z, y, x) index; NaN if there is no mass. Scoring has its own, in `metrics`."""
     moments, total = np.zeros(3), 0.0
     for z, y in np.ndindex(weights.shape[:2]):
         mass, moment = 0.0, 0.0

@@ -29,8 +29,17 @@ class Protocol:
         self.batch, self.shape, self.coils, self.spokes = batch, shape, coils, spokes
         spoke = golden_angle([0], max(shape))
         self.radii, self.density = (torch.from_numpy(x).to(device) for x in (spoke[0, :, 0], radial_weights(spoke)))
-        self.counts = torch.tensor(shape[:0:-1], device=device)  # of pixels, along kx and ky
+        self._counts = torch.tensor(shape[:0:-1], device=device)  # of pixels, along kx and ky
         self.encoding = fastest((batch * shape[0], *shape[1:]), device, volumetric=False)
+
+    def weigh(self, trajectory: Tensor, kspace: Tensor, density: Tensor) -> Measurement:
+        """As `Spokes.measure` does, for a batch that lies on the working grid already."""
+        weights = sample_weight(trajectory[..., 0], trajectory[..., 1], density)
+        cells = ((trajectory[..., 1:2, :] - trajectory[..., :1, :]) * self._counts).norm(dim=-1)
+        overshoot = weights * (self.shape[1] * self.shape[2]) / cells
+        weighted, total = (x.reshape(self.batch, -1).sum(1) for x in (weights * overshoot, weights))
+        roots = weights[:, None].sqrt()
+        return Measurement(trajectory, kspace * roots, roots, streaks(weighted / total, self.coils))
 
 
 class Truth(NamedTuple):
@@ -158,8 +167,4 @@ class Episode:
         level = self._noise.repeat_interleave(protocol.shape[0], 0) * (2 * pixels) ** 0.5
         window = taper(trajectory)
         kspace = kspace + torch.randn_like(kspace) * level * (window[..., 0] * window[..., 1])[:, None]
-        weights = sample_weight(trajectory[..., 0], trajectory[..., 1], density.flatten(0, 1))
-        cells = ((trajectory[..., 1:2, :] - trajectory[..., :1, :]) * protocol.counts).norm(dim=-1)
-        squares, total = (x.reshape(protocol.batch, -1).sum(1) for x in (weights**2 * pixels / cells, weights))
-        roots = weights[:, None].sqrt()
-        return Measurement(trajectory, kspace * roots, roots, streaks(squares / total, protocol.coils))
+        return protocol.weigh(trajectory, kspace, density.flatten(0, 1))

@@ -16,7 +16,9 @@ from ksregnet_core.motion.fields import components
 
 VIRTUAL_COILS = {2: (3, 6), 3: (2, 6)}  # the fewest and the most, by the number of axes
 SEEN_TISSUE, SEEN_POWER = 0.95, 0.5  # that share of the tissue keeps this share of its signal power
-MOST_OVERSHOOT = 4.0  # with 3D encoding: the few spokes of a koosh ball that run along z would swamp the rest
+# For slices, this much is reached only with fewer spokes than training has. With 3D encoding, the few spokes of a
+# koosh ball that run along z would swamp the rest.
+MOST_OVERSHOOT_2D, MOST_OVERSHOOT_3D = 20.0, 4.0
 FAR_END = 1 / 32  # of a spoke, which holds little but noise
 
 POINTS, VALUES, SAMPLES = "f4[:, :, :, ::1]", "f4[:, :, ::1]", "c8[:, :, :, ::1]"
@@ -40,8 +42,10 @@ class Spokes:
 
     def measure(self, kspace: np.ndarray, trajectory: np.ndarray) -> tuple[Measurement, float]:
         """On the working grid and the virtual coils; and the size of the noise in those weighted samples."""
-        samples = np.ascontiguousarray(kspace, np.complex64).reshape(-1, *kspace.shape[-3:])
-        points = np.ascontiguousarray(trajectory, np.float32).reshape(-1, *trajectory.shape[-3:])
+        samples = np.require(kspace, np.complex64, ["C", "W"]).reshape(-1, *kspace.shape[-3:])
+        points = np.require(trajectory, np.float32, ["C", "W"]).reshape(-1, *trajectory.shape[-3:])
+        if samples.shape[1:] != (self._mixing.shape[1], *points.shape[1:3]):  # the loops check nothing
+            raise ValueError(f"samples of shape {kspace.shape} do not suit the coils or the trajectory")
         first, stop = _within_reach(points[0], self._zoom)
         kept = np.ascontiguousarray(points[:, :, first:stop])
         density = radial_weights(kept if trajectory.ndim == 4 else kept[0]).reshape(kept.shape[:3])
@@ -82,7 +86,7 @@ def _weighed(
             for i in range(len(k)):
                 zoomed[z, spoke, i, axis] = min(max(k[i, axis] * zoom[axis], -0.5), 0.5)
         overshoot = counts[:axes].prod() / math.sqrt(cells)  # for a weight of 1
-        most = np.float32(MOST_OVERSHOOT / overshoot if axes == 3 else np.inf)
+        most = np.float32((MOST_OVERSHOOT_3D if axes == 3 else MOST_OVERSHOOT_2D) / overshoot)
         for i in range(len(k)):
             kx, ky = k[i, 0] * zoom[0], k[i, 1] * zoom[1]
             weight = min(formulas.sample_weight(kx, ky, density[z, spoke, i] * voxel), most)

@@ -3,11 +3,10 @@
 oneDNN's kernels are as fast, but at this size torch takes as long to find one as it then runs. With AMX they win.
 """
 
-import os
-
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numba.core.registry import cpu_target
 
 from ksregnet_core.compiled import loop
 from ksregnet_core.methods.iterated.cpu import tiles
@@ -15,7 +14,8 @@ from ksregnet_core.methods.iterated.cpu.channels import HALVED, NETWORK_ARRAY
 from ksregnet_core.methods.iterated.cpu.tiles import LANES, PIXELS, write_tile
 from ksregnet_core.methods.iterated.layers import Conv
 
-SUITS_THIS_CPU = HALVED and "NUMBA_CPU_NAME" not in os.environ and not torch.cpu._is_amx_tile_supported()
+_, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()  # what Numba compiles for, which users can set
+SUITS_THIS_CPU = HALVED and "+avx512bf16" in _FEATURES and "+amx-bf16" not in _FEATURES
 
 
 class Convolution:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ksregnet_core.compiled import formula, loop, single
-from ksregnet_core.methods.iterated import formulas
+from ksregnet_core.methods.iterated import formulas, network
 from ksregnet_core.methods.iterated.cpu import channels
 from ksregnet_core.methods.iterated.cpu.channels import NETWORK_ARRAY, narrow, widen
 from ksregnet_core.methods.iterated.network import CONTEXT, IN_PLANE_FEATURES, MEMORY, OUTPUTS
@@ -11,7 +11,7 @@ from ksregnet_core.motion import cpu_filter
 from ksregnet_core.motion.cpu_filter import FILTER, Filter, filtered
 
 IMAGE, IMAGES, COILS = "f4[:, :, ::1]", "f4[:, :, :, ::1]", "c8[:, :, :, ::1]"
-USES = formulas, channels, cpu_filter
+USES = formulas, network, channels, cpu_filter
 
 
 @loop(f"Tuple(({IMAGES}, {COILS}))({IMAGES}, {IMAGE}, {IMAGE}, {COILS})", *USES)

@@ -4,6 +4,7 @@ import numpy as np
 from torch import nn
 
 from ksregnet_core.compiled import loop, single
+from ksregnet_core.methods.iterated import network
 from ksregnet_core.methods.iterated.cpu import channels, convolution
 from ksregnet_core.methods.iterated.cpu.channels import NETWORK_ARRAY, activated, as_array, as_tensor, narrow, widen
 from ksregnet_core.methods.iterated.layers import LEAK, Conv, SliceMix, Steps
@@ -13,10 +14,10 @@ from ksregnet_core.methods.iterated.network import MEMORY, UpdateNetwork
 class CpuSteps(Steps):
     """Arrays are as `channels` has them. The first of two is changed in place."""
 
-    def __init__(self, network: UpdateNetwork, slices: int) -> None:
-        self._overall = network.overall.weight.float().numpy(), network.overall.bias.float().numpy()
+    def __init__(self, trained: UpdateNetwork, slices: int) -> None:
+        self._overall = trained.overall.weight.float().numpy(), trained.overall.bias.float().numpy()
         own = slices == 1 and convolution.SUITS_THIS_CPU
-        layers = (layer for layer in network.children() if type(layer) is Conv and layer.in_channels % 4 == 0)
+        layers = (layer for layer in trained.children() if type(layer) is Conv and layer.in_channels % 4 == 0)
         self._convolutions = {layer: convolution.Convolution(layer) for layer in layers} if own else {}
 
     def convolved(self, layer: Conv, x: np.ndarray) -> np.ndarray:
@@ -48,7 +49,7 @@ def _summed(first: np.ndarray, second: np.ndarray, slope: float) -> np.ndarray:
     return first
 
 
-@loop(f"{NETWORK_ARRAY}({NETWORK_ARRAY}, f4[:, :, :, ::1])", channels)
+@loop(f"{NETWORK_ARRAY}({NETWORK_ARRAY}, f4[:, :, :, ::1])", channels, network)
 def _beside(x: np.ndarray, memory: np.ndarray) -> np.ndarray:
     slabs, rows, columns, depth = x.shape
     out = np.empty((slabs, rows, columns, depth + MEMORY), x.dtype)
