@@ -9,6 +9,7 @@ from torch import Tensor
 from ksregnet_core.compiled import loop
 from ksregnet_core.encoding.coils import compression
 from ksregnet_core.encoding.density import radial_weights
+from ksregnet_core.encoding.trajectories import is_volumetric, partitions
 from ksregnet_core.methods.iterated import formulas
 from ksregnet_core.methods.iterated.model import Measurement
 from ksregnet_core.methods.iterated.working_grid import WorkingGrid
@@ -16,9 +17,9 @@ from ksregnet_core.motion.fields import components
 
 VIRTUAL_COILS = {2: (3, 6), 3: (2, 6)}  # the fewest and the most, by the number of axes
 SEEN_TISSUE, SEEN_POWER = 0.95, 0.5  # that share of the tissue keeps this share of its signal power
-# For slices, this much is reached only with fewer spokes than training has. With 3D encoding, the few spokes of a
-# koosh ball that run along z would swamp the rest.
-MOST_OVERSHOOT_2D, MOST_OVERSHOOT_3D = 20.0, 4.0
+# The most overshoot, past which the passes swing ever further: of a star's sample, which takes fewer spokes than
+# training has; of a koosh ball's; and of a whole cell of its k-space, since its spokes can bunch.
+MOST_IN_A_STAR, MOST_IN_A_BALL, MOST_IN_A_CELL = 20.0, 4.0, 2.5
 FAR_END = 1 / 32  # of a spoke, which holds little but noise
 
 POINTS, VALUES, SAMPLES = "f4[:, :, :, ::1]", "f4[:, :, ::1]", "c8[:, :, :, ::1]"
@@ -49,7 +50,12 @@ class Spokes:
         first, stop = _within_reach(points[0], self._zoom)
         kept = np.ascontiguousarray(points[:, :, first:stop])
         density = radial_weights(kept if trajectory.ndim == 4 else kept[0]).reshape(kept.shape[:3])
-        zoomed, roots, gains, overshoot = _weighed(kept, density, self._zoom, self._counts)
+        ball = is_volumetric(trajectory) and not partitions(trajectory)
+        most = MOST_IN_A_BALL if ball else MOST_IN_A_STAR
+        zoomed, roots, gains, overshoot = _weighed(kept, density, self._zoom, self._counts, most)
+        if ball:
+            relief = self._uncrowded(zoomed, roots)
+            roots, gains = roots * relief, gains * relief
         weighted, noise, streaks = _mixed(samples, self._mixing, first, gains, overshoot)
         parts = (
             zoomed if trajectory.ndim == 4 else zoomed[0],
@@ -58,6 +64,13 @@ class Spokes:
             streaks,
         )
         return Measurement(*map(torch.from_numpy, parts)), noise
+
+    def _uncrowded(self, points: np.ndarray, roots: np.ndarray) -> np.ndarray:
+        """The factors on `roots` that leave no cell of k-space with more than `MOST_IN_A_CELL` times its due weight."""
+        counts = self._counts.astype(int)
+        cells = np.ravel_multi_index(tuple(np.rint(points * self._counts).astype(int).reshape(-1, 3).T), counts, "wrap")
+        crowding = np.bincount(cells, (roots * roots).ravel())[cells] * counts.prod()
+        return np.sqrt(MOST_IN_A_CELL / np.maximum(crowding, MOST_IN_A_CELL), dtype=np.float32).reshape(roots.shape)
 
 
 @loop(f"UniTuple(i8, 2)({VALUES}, f4[::1])")
@@ -72,9 +85,9 @@ def _within_reach(spokes: np.ndarray, zoom: np.ndarray) -> tuple[int, int]:
     return (first // 4 * 4, min(last // 4 * 4 + 4, count)) if first < last else (0, count)
 
 
-@loop(f"Tuple(({POINTS}, {VALUES}, {VALUES}, f8))({POINTS}, {VALUES}, f4[::1], f4[::1])", formulas)
+@loop(f"Tuple(({POINTS}, {VALUES}, {VALUES}, f8))({POINTS}, {VALUES}, f4[::1], f4[::1], f8)", formulas)
 def _weighed(
-    points: np.ndarray, density: np.ndarray, zoom: np.ndarray, counts: np.ndarray
+    points: np.ndarray, density: np.ndarray, zoom: np.ndarray, counts: np.ndarray, most_overshoot: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     """The points on the working grid; the roots of their weights; those times the taper; and the mean overshoot."""
     zoomed, roots, gains = np.empty_like(points), np.empty_like(density), np.empty_like(density)
@@ -86,7 +99,7 @@ def _weighed(
             for i in range(len(k)):
                 zoomed[z, spoke, i, axis] = min(max(k[i, axis] * zoom[axis], -0.5), 0.5)
         overshoot = counts[:axes].prod() / math.sqrt(cells)  # for a weight of 1
-        most = np.float32((MOST_OVERSHOOT_3D if axes == 3 else MOST_OVERSHOOT_2D) / overshoot)
+        most = np.float32(most_overshoot / overshoot)
         for i in range(len(k)):
             kx, ky = k[i, 0] * zoom[0], k[i, 1] * zoom[1]
             weight = min(formulas.sample_weight(kx, ky, density[z, spoke, i] * voxel), most)
