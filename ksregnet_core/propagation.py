@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from ksregnet_core.checks import checked_image, checked_mask, checked_spacing
+from ksregnet_core.checks import checked_image, checked_masks, checked_points, checked_spacing
 from ksregnet_core.encoding.coils import bright_level
 from ksregnet_core.motion.contours import MovedStructure, Structure
 from ksregnet_core.motion.deformation import Deformation
@@ -27,10 +27,8 @@ class Propagation:
         self.grid = Grid.of(magnitude.shape, spacing)
         self.magnitude = torch.from_numpy(magnitude.astype(np.float32, order="C"))
         self._watch = PriorWatch()
-        self.structures = {
-            name: Structure(checked_mask(name, mask, magnitude.shape), spacing)
-            for name, mask in (structures or {}).items()
-        }
+        masks = checked_masks(structures, magnitude.shape)
+        self.structures = {name: Structure(mask, spacing) for name, mask in masks.items()}
         self._surroundings = {name: Surroundings(name, each.width_mm) for name, each in self.structures.items()}
         bright = bright_level(magnitude)
         self._visible = [
@@ -82,4 +80,4 @@ class Frame:
     @torch.inference_mode()
     def move_points(self, points_mm: ArrayLike) -> np.ndarray:
         """Where (n, [z, y, x]) points of the prior are now, in mm from the first voxel's centre."""
-        return self._deformation.move_points(points_mm)
+        return self._deformation.move_points(checked_points(points_mm))

@@ -15,7 +15,7 @@ from ksregnet_core.methods import LEARNED, maker
 from ksregnet_core.methods.trial import finds_a_known_shift
 from ksregnet_core.motion.deformation import Deformation
 from ksregnet_core.motion.warping import Grid
-from ksregnet_core.trust import INCAPABLE, Trust
+from ksregnet_core.trust import BLIND, INCAPABLE, Trust, sees_every_direction
 
 COLD_AFTER = 3  # untrusted frames in a row
 HOPELESS_MISFIT = 2.0  # the deformation that comes with it means nothing
@@ -66,6 +66,8 @@ class Registration:
         check_frame(kspace, trajectory, self._slices, self._coils)
         if not (np.isfinite(kspace.view(np.float32)).all() and np.isfinite(trajectory).all()):
             return self._doubt(self._last_trusted, 0.0, "the samples are not finite")
+        if not sees_every_direction(trajectory, self._slices):
+            return self._doubt(self._last_trusted, 0.0, BLIND)
         fit = self._method.fit(kspace, trajectory, self._start)
         if not (fit.misfit < HOPELESS_MISFIT and np.isfinite(fit.deformation.range_mm).all()):
             return self._doubt(self._last_trusted, 0.0, "the spokes hold no signal of the patient")

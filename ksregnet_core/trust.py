@@ -9,6 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from ksregnet_core.methods.interface import Fit
+from ksregnet_core.motion.fields import determinant
 
 WORST_MISFIT, WORST_NOISE = 0.4, 0.7  # whatever the scan; the misfit is what noise does not account for
 USUAL_FACTOR, ALWAYS_ALLOWED = 3.5, 0.25  # the whole misfit's limit follows the scan's usual one, down to this
@@ -18,7 +19,9 @@ SUDDEN_FACTOR, SUDDEN_LEAST, LATEST = 4.0, 0.15, 10  # the local misfit against 
 ERRORS_ALIKE_MM = 15.0
 DARKEST = 0.05  # of the prior's bright level
 NEW_PRIOR_AFTER, RECENT = 15, 20  # so many untrusted among so many frames
-INCAPABLE = "the weights cannot find a known shift"  # which a new prior would not mend
+LEAST_SPREAD = 0.3  # of the spokes' directions, as of two that are 33° apart; 1 is even
+# A new prior would not mend these.
+INCAPABLE, BLIND = "the weights cannot find a known shift", "the spokes do not show motion in every direction"
 
 
 class Verdict(NamedTuple):
@@ -84,6 +87,17 @@ class Surroundings:
         return verdict
 
 
+def sees_every_direction(trajectory: np.ndarray, slices: int) -> bool:
+    """Motion across a spoke leaves it as it was. Thick slices reach less far in kz, so that axis is scaled."""
+    ends = trajectory[..., :: trajectory.shape[-2] - 1, : 2 + (slices > 1)]
+    ends = ends.reshape(-1, ends.shape[-1])
+    moments = (ends.T @ ends).tolist()
+    even = (moments[0][0] + moments[1][1]) ** 2 / 4
+    if len(moments) == 2:
+        return moments[0][0] * moments[1][1] - moments[0][1] ** 2 > LEAST_SPREAD * even
+    return determinant(*moments) > LEAST_SPREAD * even * moments[2][2]
+
+
 def judge_visibility(name: str, around: np.ndarray, bright: float) -> Verdict:
     """Whether there is anything to follow in the part `around` a structure of the complex prior, and not just air."""
     if np.percentile(np.abs(ndimage.uniform_filter(around.astype(complex), (1, 3, 3))), 95) > DARKEST * bright:
@@ -99,6 +113,6 @@ class PriorWatch:
 
     def advise(self, verdict: Verdict) -> Verdict:
         self._doubted.append(bool(verdict.reason))
-        if verdict.reason not in ("", INCAPABLE) and sum(self._doubted) >= NEW_PRIOR_AFTER:
+        if verdict.reason not in ("", INCAPABLE, BLIND) and sum(self._doubted) >= NEW_PRIOR_AFTER:
             return verdict._replace(reason=f"a new prior is needed: {verdict.reason}")
         return verdict

@@ -54,7 +54,7 @@ def notes(run: Run) -> list[str]:
     if run.waited:
         lines.append(
             f"{counted(run.waited, 'frame')} at the start waited for the prior, and took up to "
-            f"{run.compute_ms[: run.waited].max():,.0f} ms. Only the latency's median and p99 leave them out."
+            f"{run.compute_ms[: run.waited].max():,.0f} ms. The latency's median and p99 do not count them."
         )
     lines += [f"{counted(run.scan[key], thing)} {fate}." for key, (thing, fate) in NOTED.items() if run.scan.get(key)]
     if (behind_s := np.ptp(run.age_ms - run.compute_ms) / 1000) > NOTED_DELAY_S:

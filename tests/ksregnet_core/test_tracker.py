@@ -95,6 +95,30 @@ def test_follows_motion_through_the_slices(slices, thickness, kind, device):
     assert patient.error(frame, shift) < 0.7
 
 
+def test_a_koosh_ball_whose_spokes_bunch_stays_on_target():
+    patient, shift = Patient((12, 48, 48), (5, 4, 4)), (3, 5, -3)
+    prior, image = (patient.image(at) + patient.phase for at in ((0, 0, 0), shift))  # tissue fills the volume
+    tracker = Tracker(prior, patient.spacing, {"it": patient.mask}, device="cpu")
+    for _ in range(6):
+        directions = patient.rng.normal(size=(80, 1, 3)).repeat(3, 0)
+        trajectory = (
+            directions
+            / np.linalg.norm(directions, axis=-1, keepdims=True)
+            * np.fft.fftshift(np.fft.fftfreq(96))[:, None]
+        )
+        frame = tracker.step(Finufft(patient.shape).aim(trajectory).forward(image[:, None]), trajectory)
+        assert patient.error(frame, shift) < 0.5  # 6.6 mm without tracking
+
+
+@pytest.mark.parametrize(("slices", "kind"), [(1, "shared"), (6, "shared"), (6, "stars")])
+def test_a_lone_spoke_is_never_trusted(slices, kind):
+    patient = Patient((slices, 48, 48), (6, 4, 4))
+    tracker = patient.tracker()
+    reasons = {tracker.step(*patient.spokes(count=1, kind=kind)).reason for _ in range(16)}
+    assert reasons == {"the spokes do not show motion in every direction"}
+    assert tracker.step(*patient.spokes(count=3, kind=kind)).trusted
+
+
 def test_a_long_stream_does_not_drift():
     patient = Patient((1, 64, 64), (6, 3, 3))
     tracker, errors = patient.tracker(), []
@@ -170,6 +194,10 @@ def test_wrong_arguments_are_named():
         (lambda: Tracker(patient.image(), (2.5, 2.5)), "three positive lengths"),
         (lambda: Tracker(patient.image(), patient.spacing, {"gtv": patient.mask & False}), "'gtv' is empty"),
         (lambda: Tracker(patient.image(), patient.spacing, coil_maps=np.ones((4, 96, 80))), r"\(1, coil, 96, 80\)"),
+        (lambda: Tracker(patient.image() * 1e60, patient.spacing), "single precision"),
+        (lambda: Tracker(patient.image(), patient.spacing, patient.mask), "masks by name"),
+        (lambda: Tracker(patient.image(), patient.spacing, {"gtv": np.where(patient.mask, 1, np.nan)}), "not finite"),
+        (lambda: patient.tracker().step(kspace, trajectory).move_points([0, 1, 2]), r"expected \(n, 3\)"),
         (lambda: patient.tracker(method="best"), "iterated, paper"),
         (lambda: patient.tracker(device="tpu"), "no device 'tpu'"),
         (lambda: patient.tracker(weights=__file__), "not a safetensors file"),
