@@ -40,7 +40,7 @@ PROTOCOLS = (
 LENGTHS = ((2, 7, (0.2, 0.75, 0.05)), (4, 4, (0.35, 0.45, 0.2)), (10, 3, (0.5, 0.3, 0.2)), (50, 0.5, (0.55, 0.3, 0.15)))
 EPISODES_AT_ONCE = 16
 PASSES_A_STEP = 4
-COLD_PASSES, WARM_PASSES = (3, 4, 4, 6, 8, 8), (1, 1, 1, 1, 2, 2, 3, 4)  # of a frame: one is drawn
+COLD_PASSES, WARM_PASSES = (3, 4, 4, 6, 8, 8), (1, 1, 2, 2, 2, 2, 3, 4)  # of a frame: one is drawn
 SLICES = 6  # unless the recipe says: a batch has as many voxels as this many slices of 128 × 128
 
 
@@ -105,7 +105,7 @@ class IteratedCourse:
         terms = []
         for measured, truth, fresh in lesson:
             estimate = improve(self.network, anatomy, measured, encoding.aim(measured.trajectory), estimate, fresh)
-            terms.append(torch.stack(judge(anatomy, truth, estimate)) * (1 - 0.2 * fresh))
+            terms.append(torch.stack(judge(anatomy, truth, estimate)) * (1 - 0.4 * fresh))
         losses = torch.stack(terms).mean(0)
         total = torch.stack([weight * loss for weight, loss in zip(WEIGHTS, losses, strict=True)]).sum()
         gradients = torch.autograd.grad(total, list(self.network.parameters()), materialize_grads=True)

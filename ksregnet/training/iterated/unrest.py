@@ -31,7 +31,7 @@ class Unrest:
         chance, vessels = self._chance, image - _brightest(-_brightest(-image))
         pulse = 0.7 * self._lasting + 0.7 * self._pulsing * chance.normal() + 0.4 * chance.smooth(2)
         down, right = slopes(vessels)
-        slip = (down * self._slant[0] + right * self._slant[1]) * (1 + 0.5 * chance.normal())
+        slip = down * self._slant[0] + right * self._slant[1]
         return vessels * (self._inflow * pulse).clamp(max=1).expm1() + self._inflow * slip
 
 
