@@ -43,10 +43,11 @@ class Elastix:
 
     def _displacement(self, moving: np.ndarray, fixed: np.ndarray) -> np.ndarray:
         """([z,] y, x, component) voxels, or NaN where Elastix gives up."""
+        # Elastix's own SetNumberOfThreads can crash it, and once lowered is never raised again.
+        self._itk.MultiThreaderBase.SetGlobalDefaultNumberOfThreads(torch.get_num_threads())
         images = [self._image(array) for array in (fixed, moving)]
         registration = self._itk.ElastixRegistrationMethod.New(*images, parameter_object=self._settings)
         registration.SetLogToConsole(False)
-        registration.SetNumberOfThreads(torch.get_num_threads())
         try:
             registration.Update()
         except RuntimeError:

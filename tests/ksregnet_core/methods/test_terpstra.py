@@ -129,6 +129,7 @@ def test_without_the_extra_elastix_says_how_to_install_it(monkeypatch):
 def test_elastix_follows_a_known_shift_and_leaves_no_trace(method, shape, shift, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(CHANGES, "MaximumNumberOfIterations", "60")
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     patient = Patient(shape, (4, 3, 3))
     frame = patient.tracker(method=method).step(*patient.spokes(shift, count=34))
     assert patient.error(frame, shift) < 2.5  # of 7 mm or more, 4 of them through the slices
