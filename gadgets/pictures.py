@@ -59,14 +59,12 @@ class Painter:
 
     def coarse_field(self, motion: Motion) -> list[Image]:
         """The field on the grid that it was found on, from which any other follows. Nothing if it is zero."""
-        from ksregnet_core.motion.warping import Grid
-
         deformation, grid = motion.estimate.deformation, self._prior.geometry
-        if not deformation.field.any():  # before any frame is trusted it stands in for a fit, on a grid of its own
+        if not deformation.range_mm.any():  # before any frame is trusted it stands in for a fit, on a grid of its own
             return []
         (nz, ny, nx), box = deformation.field.shape[2:], deformation.box
         coarse = grid.over(box.corner_mm, box.size_mm, (nz, ny, nx))
-        field = self._in_lps(deformation.field_mm(Grid(coarse.shape, box)))
+        field = self._in_lps(deformation.field_mm())
         return [_labelled(field, coarse, Series.COARSE_FIELD, {"frame": motion.gridded.timing.frame})]
 
     def _outlines(self, frame: "Frame") -> dict[str, Any]:

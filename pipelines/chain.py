@@ -1,5 +1,6 @@
 """The one chain that every host feeds."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
@@ -25,6 +26,7 @@ class Chain:
         self.pipeline = pipeline
         self.gadgets = [gadget(settings) for gadget, settings in pipeline.stages]
         self.host_facts: dict[str, Any] = {"late_frames": "keep", "frames_skipped": 0}
+        self.lull = threading.Event()  # set while a live scan has nothing to be tracked
         _check_gate_names(self.gadgets)
 
     def facts(self) -> dict[str, Any]:

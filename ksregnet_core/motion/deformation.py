@@ -56,10 +56,11 @@ class Deformation:
         """How a real (z, y, x) volume that covers `box` in the prior looks now. Its border goes on for ever."""
         return warp_between(volume[None, None], box, self.field, self.box, onto)[0, 0].cpu().numpy()
 
-    def field_mm(self, onto: Grid) -> np.ndarray:
-        """(3, z, y, x)."""
-        field = np.zeros((3, *onto.shape), np.float32)
-        field[self._axes] = regrid(self.field[0], self.box, onto).cpu().numpy()
+    def field_mm(self, onto: Grid | None = None) -> np.ndarray:
+        """(3, z, y, x); by default on the field's own grid."""
+        moves = regrid(self.field[0], self.box, onto).cpu().numpy() if onto else self._on_host
+        field = np.zeros((3, *moves.shape[1:]), np.float32)
+        field[self._axes] = moves
         field *= self.box.size_mm[:, None, None, None] / 2
         return field
 

@@ -30,7 +30,7 @@ class Backlog:
     def __init__(self, chain: Chain, by_pace: bool = False) -> None:
         self._by_pace, self._start_s = by_pace, time.monotonic()
         self._hears_source = any(isinstance(gadget, SpokeAccumulator) for gadget in chain.gadgets)  # no later node
-        self._facts = chain.host_facts
+        self._facts, self._lull = chain.host_facts, chain.lull
         self._facts["late_frames"] = chain.pipeline.settings.late_frames or "skip"
         self._waiting: deque[object] = deque()
         self._bytes = self._frames = 0
@@ -63,7 +63,10 @@ class Backlog:
         with self._lock:
             if self._handed_over_s is not None:
                 self._catching_up.tracked(time.monotonic() - self._handed_over_s)
+            if not self._waiting:
+                self._lull.set()
             self._changed.wait_for(lambda: self._waiting or self._error)
+            self._lull.clear()
             if self._error:
                 raise self._error
             message = self._waiting.popleft()
@@ -81,6 +84,7 @@ class Backlog:
     def abandon(self) -> None:
         with self._lock:
             self.abandoned = True
+            self._lull.set()
             self._skip_waiting_frames()
             self._changed.notify_all()
 

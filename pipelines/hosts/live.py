@@ -13,9 +13,7 @@ from ksregnet_core.formats.messages import Close
 from ksregnet_core.stream.spokes import Spokes
 from pipelines.chain import Chain, Sink, flow
 from pipelines.collector import hide_libraries
-from pipelines.hosts.backlog import (
-    Backlog,
-)
+from pipelines.hosts.backlog import Backlog
 
 CLOCK_DRIFT = 1e-4  # how much faster our clock may run than the scanner's
 

@@ -15,11 +15,11 @@ FLUSH_S = 0.4  # by the clock and not by frames, since the stream may fall silen
 class ImageFile:
     """When the disk or the processor cannot keep up, it waits, or with `may_skip` leaves out a frame's images."""
 
-    def __init__(self, path: Path, may_skip: bool) -> None:
+    def __init__(self, path: Path, may_skip: bool, lull: threading.Event | None = None) -> None:
         self._file, self.may_skip = StagedFile(path), may_skip
         self._writer, self._writing = ImageWriter(self._file), threading.Lock()
         self._writer.flush()
-        self._worker, self._closing = Worker("images"), threading.Event()
+        self._worker, self._closing = Worker("images", lull), threading.Event()
         self._flusher = threading.Thread(target=self._keep_flushing, name="flush", daemon=True)
         self._flusher.start()
 

@@ -119,7 +119,8 @@ class RunFolder:
         self._record("running")
         room = (self.folder / RECORD).stat().st_size + SPARE_BYTES
         (self.folder / NEXT_RECORD).write_bytes(bytes(room))  # so that a full disk can still be recorded
-        self._files = _Files(track, beam, own(closing(ImageFile(self.folder / IMAGES, may_skip=False))))
+        images = own(closing(ImageFile(self.folder / IMAGES, may_skip=False, lull=self._chain.lull)))
+        self._files = _Files(track, beam, images)
         while self._early:
             self.write(self._early.pop(0))
         return self._files

@@ -46,6 +46,12 @@ def test_a_slow_tracker_soon_gives_up_and_stays_on_the_newest_frame(monkeypatch,
     assert not any(overtaken for *_, overtaken in found[6:])
 
 
+def test_a_tracker_that_only_just_keeps_up_works_off_a_short_wait(monkeypatch):
+    found = tracked(monkeypatch, step_s=0.014, taken_s=0.013, prior_s=0.08)
+    assert [frame for frame, *_ in found] == list(range(200))
+    assert not any(overtaken for *_, overtaken in found)
+
+
 def test_a_volume_goes_straight_to_the_newest_frame(monkeypatch):
     first, *_ = tracked(monkeypatch, step_s=0.58, taken_s=0.2, prior_s=1.3, frames=9)
     assert first == (1, pytest.approx(0.14), False)
