@@ -2,6 +2,8 @@
 
 import inspect
 import math
+import os
+import sys
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -11,11 +13,26 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import torch
 from numba import njit
+from numba.core import event
 from numba.extending import overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _ARITHMETIC: dict[str, Any] = {"fastmath": {"contract", "nsz", "reassoc", "arcp"}, "error_model": "numpy"}
 _INLINED: Any = _ARITHMETIC | {"forceinline": True}
+
+
+class _Notice(event.Listener):
+    """Tells someone at a terminal why the first run is silent for so long."""
+
+    given = False
+
+    def on_start(self, _: object) -> None:
+        if not _Notice.given and os.isatty(2):
+            print("Compiling for this processor, which takes up to a minute. Later runs skip it.", file=sys.stderr)
+        _Notice.given = True
+
+    def on_end(self, _: object) -> None:
+        pass
 
 
 def loop(signature: str, *uses: ModuleType) -> Callable[[Function], Function]:
@@ -25,7 +42,8 @@ def loop(signature: str, *uses: ModuleType) -> Callable[[Function], Function]:
 
     def compiled(function: Function) -> Function:
         function.__qualname__ += f"_{stamp:x}"  # Numba's cache notices changes to the function's own file only
-        return cast(Function, njit(signature, cache=True, nogil=True, **_ARITHMETIC)(function))
+        with event.install_listener("numba:compile", _Notice()):
+            return cast(Function, njit(signature, cache=True, nogil=True, **_ARITHMETIC)(function))
 
     return compiled
 
