@@ -33,6 +33,7 @@ ROWS = {
     "slices": Case("160² × 16 slices, 13 spokes", {"slices": 16}, 15),
     "stack-of-stars": Case("The same as a stack-of-stars", {"acquisition": "stack-of-stars"}, 15),
     "koosh-ball": Case("The same as a koosh ball", {"acquisition": "koosh-ball"}, 15),
+    "3d-5-spokes": Case("The stack-of-stars at 5 spokes", {"acquisition": "stack-of-stars", "spokes": 5}, 15),
     "large": Case("256² × 32 slices of 3 mm, 16 coils", LARGE, 20),
 }
 
