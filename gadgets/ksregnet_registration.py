@@ -30,7 +30,7 @@ class KSRegNetRegistration(Gadget):
         if isinstance(message, Prior):
             self._registration = self._make(message.image, message.geometry.spacing_mm, message.coil_maps)
         elif isinstance(message, Gridded):
-            message = Motion(self._registration.step(message.kspace, message.trajectory), message)
+            message = Motion(self._registration.step(message.kspace, message.trajectory, message.timing.due_s), message)
         yield message
 
 

@@ -58,8 +58,11 @@ class Registration:
         self._untrusted = 0
 
     @torch.inference_mode()
-    def step(self, kspace: np.ndarray, trajectory: np.ndarray) -> Motion:
-        """Arrays of the wrong shape raise `InputError`; unusable samples only give an untrusted frame."""
+    def step(self, kspace: np.ndarray, trajectory: np.ndarray, due_s: float = np.inf) -> Motion:
+        """Arrays of the wrong shape raise `InputError`; unusable samples only give an untrusted frame.
+
+        `due_s` is as for `Method.fit`.
+        """
         kspace, trajectory = (
             np.require(x, kind, ["C", "W"]) for x, kind in ((kspace, np.complex64), (trajectory, np.float32))
         )
@@ -68,7 +71,7 @@ class Registration:
             return self._doubt(self._last_trusted, 0.0, "the samples are not finite")
         if not sees_every_direction(trajectory, self._slices):
             return self._doubt(self._last_trusted, 0.0, BLIND)
-        fit = self._method.fit(kspace, trajectory, self._start)
+        fit = self._method.fit(kspace, trajectory, self._start, due_s)
         if not (fit.misfit < HOPELESS_MISFIT and np.isfinite(fit.deformation.range_mm).all()):
             return self._doubt(self._last_trusted, 0.0, "the spokes hold no signal of the patient")
         confidence, reason = self._trust.judge(fit) if self._capable else (0.0, INCAPABLE)

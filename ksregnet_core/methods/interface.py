@@ -21,5 +21,8 @@ class Fit(NamedTuple):
 class Method(Protocol):
     """Made from (prior, spacing_mm, coil_maps, weights_file). It keeps nothing of one frame for the next."""
 
-    def fit(self, kspace: np.ndarray, trajectory: np.ndarray, start: Any | None) -> Fit:
-        """`start` is an earlier fit's state, or None to start from the prior as it is."""
+    def fit(self, kspace: np.ndarray, trajectory: np.ndarray, start: Any | None, due_s: float = np.inf) -> Fit:
+        """`start` is an earlier fit's state, or None to start from the prior as it is.
+
+        From `due_s` on, by `time.monotonic()`, a method may leave out refinements that gain little.
+        """

@@ -1,10 +1,13 @@
 """What the stream becomes: windows of clean spokes."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from ksregnet_core.geometry import Geometry, Shape
+
+DUE_S = 0.08  # after its last spoke, an urgent frame's position matters more than its last tenth of a millimetre
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,12 @@ class Timing:
     offline: bool = False  # read from a file, so that the wall clock says nothing about it
     replayed: bool = False  # it came faster than a scanner measures, so it is not happening now
     overtaken: bool = False  # much newer frames are waiting behind it, and the tracker is catching up
+    urgent: bool = False  # frames that it holds up would be skipped
+
+    @property
+    def due_s(self) -> float:
+        """The `time.monotonic()` from which registration should hurry."""
+        return self.arrived_s + DUE_S if self.urgent else math.inf
 
     def compute_ms(self, now_s: float) -> float:
         return 1000 * (now_s - self.arrived_s)

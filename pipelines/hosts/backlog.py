@@ -95,9 +95,10 @@ class Backlog:
         return self._catching_up.is_worthwhile([*waiting, frame.timing])
 
     def _marked(self, frame: Spokes) -> Spokes:
-        newer = self._timings() if self._facts["late_frames"] == "skip" else []
-        overtaken = newer and newer[-1].end_s - frame.timing.end_s > HELD_BEHIND_S
-        return replace(frame, timing=replace(frame.timing, overtaken=True)) if overtaken else frame
+        if self._facts["late_frames"] != "skip":
+            return frame
+        overtaken = any(newer.end_s - frame.timing.end_s > HELD_BEHIND_S for newer in self._timings())
+        return replace(frame, timing=replace(frame.timing, urgent=True, overtaken=frame.timing.overtaken or overtaken))
 
     def _timings(self) -> list[Timing]:
         return [each.timing for each in self._waiting if isinstance(each, Spokes) and not each.is_lead_in]

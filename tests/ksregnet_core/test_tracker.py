@@ -1,5 +1,7 @@
 """The shipped weights, on anatomy that is a sum of Gaussians and so can be shifted exactly."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -7,9 +9,12 @@ from ksregnet_core import Tracker, weights
 from ksregnet_core.encoding.finufft_backend import Finufft
 from ksregnet_core.encoding.trajectories import golden_angle, golden_means
 from ksregnet_core.errors import InputError
+from ksregnet_core.methods.iterated.cpu.passes import CpuPasses
 from ksregnet_core.methods.iterated.network import UpdateNetwork
 from ksregnet_core.methods.paper.network import PaperNetwork
 from ksregnet_core.metrics import centre_mm
+from ksregnet_core.propagation import Propagation
+from ksregnet_core.registration import Registration
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
@@ -237,3 +242,18 @@ def test_a_published_method_that_misses_a_known_shift_is_never_trusted():
 def test_weights_given_amiss_are_refused_by_their_cause(path, said):
     with pytest.raises(InputError, match=said):
         Patient().tracker(weights=path)
+
+
+def test_a_volume_that_is_due_takes_fewer_passes_and_is_still_followed(monkeypatch):
+    passes, improve, shift = Counter(), CpuPasses.improve, np.array([3, 6, -3])
+    for due_s in (np.inf, 0):
+        patient = Patient((8, 64, 56), (4, 3, 3))
+        registration = Registration(patient.image(), patient.spacing, device="cpu")
+        registration.step(*patient.spokes())
+        with monkeypatch.context() as patch:
+            patch.setattr(CpuPasses, "improve", lambda *a, due_s=due_s, **k: passes.update([due_s]) or improve(*a, **k))
+            motions = [registration.step(*patient.spokes(shift * part / 4), due_s) for part in range(1, 5)]
+        frame = Propagation(patient.image(), patient.spacing, {"it": patient.mask}).step(motions[-1])
+        assert frame.trusted
+        assert patient.error(frame, shift) < 1  # of 7.3 mm
+    assert passes[0] < passes[np.inf]

@@ -1,6 +1,7 @@
 """The iterated method for one prior: from a frame's spokes to a deformation."""
 
 import math
+import time
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ WARM_PASSES, COLD_PASSES = (1, 5), (8, 12)  # the fewest and the most
 # A pass that moves no patch of tissue further than SETTLED_MM is the last. Across slices, and after a first pass that
 # moved further than JUMP_MM, warm passes converge slowly, and so go on to FINE_MM.
 SETTLED_MM, FINE_MM, JUMP_MM = 1.5, 0.6, 4.0
+HURRIED_MM = 2.0  # for a volume that is due: a further pass would gain less than the target moves meanwhile
 
 
 class Iterated:
@@ -49,14 +51,17 @@ class Iterated:
         self._passes = (CpuPasses if prior.is_cpu else TensorPasses)(*self.parts)
 
     @np.errstate(all="ignore")  # spokes with no signal give NaN, which registration looks for
-    def fit(self, kspace: np.ndarray, trajectory: np.ndarray, start: Estimate | None) -> Fit:
+    def fit(self, kspace: np.ndarray, trajectory: np.ndarray, start: Estimate | None, due_s: float = math.inf) -> Fit:
         measured, noise = self.measure(kspace, trajectory)
         estimate, (fewest, most) = start or self._passes.at_rest, WARM_PASSES if start else COLD_PASSES
-        slow = start is not None and self._grid.slabs > 1
+        enough_mm = SETTLED_MM
         for done in range(most):
             estimate, moved_mm = self._passes.improve(measured, estimate, fresh=done == 0)
-            slow = slow or (start is not None and done == 0 and bool(moved_mm > JUMP_MM))
-            if done + 1 >= fewest and not moved_mm > (FINE_MM if slow else SETTLED_MM):
+            if start and self._grid.slabs > 1:
+                enough_mm = FINE_MM if time.monotonic() < due_s else HURRIED_MM
+            elif start and done == 0 and moved_mm > JUMP_MM:
+                enough_mm = FINE_MM
+            if done + 1 >= fewest and not moved_mm > enough_mm:
                 break
         (left, explained, whole), evidence = self._passes.assess(measured, estimate)
         deformation = Deformation(estimate.velocity, estimate.field, SQUARINGS, self._grid.box)

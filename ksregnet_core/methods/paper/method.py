@@ -50,7 +50,7 @@ class Paper:
         self._prior, self._grid = prior / self._peak, Grid.of(shape, spacing_mm)
         self._gridding = Gridding(shape, coil_maps, KbNufft(shape, prior.device))
 
-    def fit(self, kspace: np.ndarray, trajectory: np.ndarray, start: None) -> Fit:
+    def fit(self, kspace: np.ndarray, trajectory: np.ndarray, start: None, due_s: float = np.inf) -> Fit:
         measured, points = (torch.from_numpy(x).to(self._prior.device) for x in (kspace / self._peak, trajectory))
         gridding = aim_with_pipe(self._gridding, points)
         velocity = self._network(views_of(gridding, self._prior[None], measured))

@@ -37,7 +37,7 @@ class TwoSteps:
         self._canvas, self._gridding = Canvas(shape, spacing_mm), Gridding(shape, coil_maps)
         self._reconstruct, self._estimate, self._full_prior = reconstruct, estimate, full_prior
 
-    def fit(self, kspace: np.ndarray, trajectory: np.ndarray, start: None) -> Fit:
+    def fit(self, kspace: np.ndarray, trajectory: np.ndarray, start: None, due_s: float = np.inf) -> Fit:
         measured, points = (torch.from_numpy(array).to(self._prior.device) for array in (kspace, trajectory))
         gridding = self._gridding.aim(points)
         at_rest = gridding.sample(self._prior)

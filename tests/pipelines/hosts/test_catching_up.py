@@ -26,6 +26,7 @@ def tracked(monkeypatch, step_s, taken_s, prior_s, frames=200, late_frames=None)
         if timing.frame == frames - 1:
             break
         now_s += taken_s
+    assert timing.urgent == (late_frames != "keep")
     assert len(found) + chain.facts()["frames_skipped"] == frames
     return found
 
