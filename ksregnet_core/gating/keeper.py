@@ -21,6 +21,7 @@ SLOWER = 1.25  # a step that is longer than the one before by more than this is 
 MOMENTS = np.linspace(0, 1, 9)  # of a decision's time in force, at which the target's path is checked
 SURE_VOXELS = 0.1  # a position may be off by this much, and a prediction by its recent RMS error more for each step
 SURPRISE_MM_S2 = 12.0  # a breath can begin with this acceleration, unforeseen: it counts where frames are slow
+FIRST_BREATH_S, FIRST_SURPRISE_MM_S2 = 5.0, 24.0  # until then, the predictor's errors may all be from a pause
 
 
 class Gatekeeper:
@@ -97,7 +98,8 @@ class Gatekeeper:
         errors_mm, directions = self._predictor.errors(index)
         steps = np.maximum(ahead_s[: len(path)] / (self._predictor.step_s or math.inf), 1)
         off_mm = np.linalg.norm(directions @ self._sure_mm, axis=1)[:, None] + errors_mm[:, None] * steps
-        off_mm = off_mm + SURPRISE_MM_S2 / 2 * ahead_s[: len(path)] ** 2
+        surprise = FIRST_SURPRISE_MM_S2 if self._predictor.followed_s < FIRST_BREATH_S else SURPRISE_MM_S2
+        off_mm = off_mm + surprise / 2 * ahead_s[: len(path)] ** 2
         off = off_mm[..., None] * directions[:, None]
         paths = np.concatenate([path[None], path - off, path + off])
         shifts = (paths.reshape(-1, 3) - self._origin) @ self._axes - boundary.centre_mm

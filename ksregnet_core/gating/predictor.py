@@ -23,6 +23,7 @@ class Predictor:
 
     def __init__(self, structures: int) -> None:
         self.step_s = 0.0  # between the last two positions
+        self.followed_s = 0.0  # in all, gaps apart
         self._time_s, self._position = -math.inf, np.zeros((structures, 3))
         self._velocities = np.zeros((structures, LAGS, 3))  # the newest first
         self._known = 0  # how many of them were measured since the last gap
@@ -50,6 +51,7 @@ class Predictor:
                 self._learn(series, error)
             if self._known:
                 self._remember_error(error)
+            self.followed_s += step_s
             self._velocities, self._known = series[:, :LAGS], self._known + 1
         self._time_s, self._position = time_s, position
 

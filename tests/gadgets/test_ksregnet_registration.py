@@ -10,6 +10,7 @@ from ksregnet_core.geometry import Geometry
 from ksregnet_core.methods.paper.network import PaperNetwork
 from ksregnet_core.prior.model import Prior
 from ksregnet_core.settings import RegistrationSettings
+from ksregnet_core.stream.spokes import Timing
 
 
 def prior_of(slices):
@@ -23,7 +24,7 @@ def test_weights_for_volumes_alone_are_taken_for_a_volume_and_refused_for_a_slic
     kspace = np.zeros((3, 1, 5, 16), np.complex64)
     kspace[..., 8] = 16**2
     list(gadget.process(prior))
-    (motion,) = gadget.process(Gridded(kspace, golden_angle(range(5), 16), None, prior))
+    (motion,) = gadget.process(Gridded(kspace, golden_angle(range(5), 16), Timing(0, 0, 0, 0), prior))
     assert motion.estimate.deformation.field.shape == (1, 3, 3, 16, 16)
     with pytest.raises(InputError, match="is not for 2D"):
         list(gadget.process(prior_of(1)))

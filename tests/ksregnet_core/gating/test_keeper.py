@@ -46,6 +46,11 @@ def test_a_still_target(shift_mm, reason):
     assert (STEP_S < last.valid_s < 3 * STEP_S) == last.beam
 
 
+def test_slow_frames_get_shorter_beams_until_a_breath_has_been_followed():
+    found = decisions([2] * 30, step_s=0.25, late_s=0.15)
+    assert 0 < found[10].valid_s < found[-1].valid_s - 0.05
+
+
 def test_hysteresis_only_ever_delays_the_beam():
     shifts_mm = np.r_[np.linspace(3, 6, 100), np.linspace(6, 3, 100)]
     on = np.array([decision.beam for decision in decisions(shifts_mm, gate_hysteresis=4)])
